@@ -1,0 +1,47 @@
+"""Messages for people. Modules log to `logging.getLogger(__name__)`; this decides where that goes."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from rich.console import Console
+
+PACKAGE_LOGGER = logging.getLogger("tts_trainer")
+
+# Progress bars use this console, so that messages print above them. Transcripts and names are never markup.
+console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+
+
+class _TerminalHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        message = record.getMessage()
+        if record.levelno < logging.WARNING:
+            console.print(message)
+        else:
+            print(f"{record.levelname.lower()}: {message}", file=sys.stderr, flush=True)
+
+
+def show_messages(level: int = logging.INFO) -> None:
+    """Print the package's messages from `level` up: news to standard output, warnings to standard error."""
+    PACKAGE_LOGGER.setLevel(level)
+    PACKAGE_LOGGER.propagate = False
+    if not any(isinstance(handler, _TerminalHandler) for handler in PACKAGE_LOGGER.handlers):
+        PACKAGE_LOGGER.addHandler(_TerminalHandler())
+
+
+@contextmanager
+def log_to(path: Path) -> Iterator[None]:
+    """Also append the package's messages to a file."""
+    handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
+    handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
+    PACKAGE_LOGGER.addHandler(handler)
+    try:
+        yield
+    finally:
+        PACKAGE_LOGGER.removeHandler(handler)
+        try:
+            handler.close()
+        except OSError as error:
+            PACKAGE_LOGGER.warning("The end of %s could not be written: %s", path, error)

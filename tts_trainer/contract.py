@@ -1,0 +1,172 @@
+"""What a model family and the engine promise each other. docs/research.md walks through it."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+
+@dataclass(frozen=True)
+class InputLimits:
+    """What an objective can train on. The corpus check enforces it without knowing the family."""
+
+    sample_rate: int
+    hop_length: int  # a clip has samples // hop_length frames, and needs a frame for each token
+    multi_speaker: bool
+    min_frames: int = 1  # shorter clips are padded with silence
+    max_tokens: int | None = None  # blanks and boundary tokens included
+
+
+@dataclass(frozen=True)
+class Batch:
+    """The clips of one shard, longest first, padded with zeros."""
+
+    clips: tuple[str, ...]  # names, for messages
+    tokens: Tensor  # [batch, tokens] int64
+    token_lengths: Tensor  # [batch] int64
+    waves: Tensor  # [batch, samples] within [-1, 1]
+    sample_lengths: Tensor  # [batch] int64
+    speakers: Tensor  # [batch] int64
+    extras: Mapping[str, Tensor] = field(default_factory=dict)
+    _host: Batch | None = field(default=None, repr=False)
+
+    def __len__(self) -> int:
+        return len(self.clips)
+
+    @property
+    def host(self) -> Batch:
+        """The batch as it was before `to`. Read lengths from here, and the host never waits for a device."""
+        return self if self._host is None else self._host
+
+    def to(self, device: torch.device | str, dtype: torch.dtype = torch.float32) -> Batch:
+        def move(tensor: Tensor) -> Tensor:
+            return tensor.to(device, dtype if tensor.is_floating_point() else None, non_blocking=True)
+
+        return replace(self._map(move), _host=self.host)
+
+    def pin_memory(self) -> Batch:
+        return self._map(Tensor.pin_memory)
+
+    def _map(self, change: Callable[[Tensor], Tensor]) -> Batch:
+        tensors: dict[str, Any] = {name: change(item) for name, item in vars(self).items() if isinstance(item, Tensor)}
+        return replace(self, **tensors, extras={name: change(item) for name, item in self.extras.items()})
+
+
+@dataclass(frozen=True)
+class Totals:
+    """Sums over all the shards of a step, without padding."""
+
+    shards: int
+    clips: int
+    tokens: int
+    frames: int
+
+
+@dataclass(frozen=True)
+class ShardContext:
+    """What a shard may know of its step. The shards' losses are summed, so each divides by `totals`.
+
+    The default torch generator of the shard's device is already seeded. Draws on the host come from `rng`.
+    """
+
+    step: int
+    totals: Totals
+    rng: np.random.Generator
+
+    @classmethod
+    def alone(cls, batch: Batch, hop_length: int, step: int = 0, seed: int = 0) -> ShardContext:
+        """The context of a batch that is a whole step, for loops of one's own."""
+        frames = int((batch.host.sample_lengths // hop_length).sum())
+        totals = Totals(1, len(batch), int(batch.host.token_lengths.sum()), frames)
+        return cls(step, totals, np.random.default_rng([seed, step]))
+
+
+@dataclass(frozen=True)
+class Losses:
+    """A shard's contribution to a pass. A shard with nothing to contribute leaves a group out."""
+
+    groups: Mapping[str, Mapping[str, Tensor]]  # parameter group -> named scalar terms, weights applied
+    statistics: Mapping[str, Tensor] = field(default_factory=dict)  # scalars: summed over the shards, and logged
+
+
+@dataclass(frozen=True)
+class Pass:
+    """One forward over the shards, then one update of each parameter group in `updates`."""
+
+    name: str
+    compute: Callable[[Batch, ShardContext], Losses]
+    updates: Mapping[str, Sequence[str]]  # parameter group -> the parts that its loss trains; all others are frozen
+    adjust_gradients: Callable[[], None] | None = None  # after the reduction, before clipping
+
+
+@dataclass(frozen=True)
+class Phase:
+    """A stretch of the run. Its length is its `share` of the sum of all phases' shares."""
+
+    name: str
+    share: float = 1.0
+    part_settings: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # part -> lr, betas, weight_decay
+    fresh_optimizers: bool = False
+
+
+class SpeechModel(nn.Module, ABC):
+    """The networks that a voice keeps."""
+
+    max_tokens: int = 400  # a longer sentence is split before synthesis
+
+    @abstractmethod
+    def synthesize(self, tokens: Tensor, speaker: int, *, speed: float = 1.0) -> Tensor:
+        """[tokens] -> [samples]. A family adds its own options, such as `noise`, as keywords with defaults."""
+
+    def synthesize_passage(self, sentences: Iterable[Tensor], speaker: int, **options: Any) -> Iterator[Tensor]:
+        """One wave for each sentence. Override it to carry something from one sentence to the next."""
+        for tokens in sentences:
+            yield self.synthesize(tokens, speaker, **options)
+
+
+class Objective(nn.Module, ABC):
+    """How a model is trained: the losses, and the networks that only training needs."""
+
+    def __init__(self, model: SpeechModel) -> None:
+        super().__init__()
+        self.model = model
+
+    @abstractmethod
+    def limits(self) -> InputLimits: ...
+
+    @abstractmethod
+    def parameter_groups(self) -> Mapping[str, Mapping[str, nn.Module]]:
+        """Group -> its parts by name. A group has one optimiser, set up by the config's `optimizer.<group>`."""
+
+    @abstractmethod
+    def passes(self, phase: str, step: int) -> Sequence[Pass]:
+        """The passes of a step. They may depend on nothing but the arguments, so that all ranks agree."""
+
+    @abstractmethod
+    def validate(self, batch: Batch, context: ShardContext) -> Mapping[str, Tensor]:
+        """Scalars to sum over the validation set, whose sizes are `context.totals`. The first ranks checkpoints."""
+
+    def phases(self) -> Sequence[Phase]:
+        return [Phase("main")]
+
+    def pictures(self, batch: Batch, context: ShardContext) -> Mapping[str, Tensor]:
+        """Matrices [height, width] to show in TensorBoard."""
+        return {}
+
+    def enter_phase(self, phase: str) -> None:
+        """Set modes and switches. Called after `train()` whenever training goes on, so it must be repeatable."""
+
+    def begin_phase(self, phase: str) -> None:
+        """Change weights once, before the first step of a phase."""
+
+    def before_step(self, phase: str) -> None:
+        """Advance running buffers that need no data, such as those of spectral norm."""
+
+    def after_pass(self, name: str, statistics: Mapping[str, float]) -> None:
+        """Advance running buffers from the summed statistics of a pass that was not skipped."""

@@ -1,0 +1,41 @@
+"""Errors that are shown as a message, without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class TrainerError(Exception):
+    """A failure that is understood, and that a restart would only repeat."""
+
+    exit_status = 1
+
+
+class UserError(TrainerError):
+    """A mistake in the command, the config or the data. The message says what, where and how to fix it."""
+
+    exit_status = 2
+
+
+class ConfigError(UserError):
+    """A mistake in the config."""
+
+
+class DataError(UserError):
+    """A mistake in a corpus, a recording or a text."""
+
+
+class Stopped(SystemExit):
+    """A signal ended the run, and nothing was lost. Left uncaught, it exits with 128 + the signal."""
+
+    def __init__(self, signal: int) -> None:
+        super().__init__(128 + signal)
+        self.signal = signal
+
+
+def suggest(word: str, choices: Iterable[str], most: int = 20) -> str:
+    """The end of a message about an unknown `word`: the closest choice, if there is one, and the choices."""
+    known = list(choices)
+    close = get_close_matches(word, known, n=1)
+    guess = f"Did you mean {close[0]!r}? " if close else ""
+    rest = f" and {len(known) - most} more" if len(known) > most else ""
+    return f"{guess}Choose from: {', '.join(known[:most])}{rest}."

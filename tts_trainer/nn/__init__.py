@@ -1,0 +1,1 @@
+"""Layers, alignment search, discriminators and losses that the families share."""
