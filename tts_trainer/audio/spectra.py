@@ -1,0 +1,105 @@
+"""Spectrograms, and an inverse STFT that exports to ONNX. All of it runs in at least float32."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+from einops import rearrange
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torchaudio.functional import melscale_fbanks
+
+from tts_trainer.precision import at_least_float32, full_precision
+
+MAGNITUDE_FLOOR = 1e-6  # under the square root
+MEL_FLOOR = 1e-5
+
+
+@dataclass(frozen=True)
+class AudioSettings:
+    sample_rate: int
+    fft_size: int
+    window_length: int
+    hop_length: int
+    mel_bands: int
+
+    def __post_init__(self) -> None:
+        if min(self.sample_rate, self.hop_length, self.mel_bands) < 1:
+            raise ValueError("sample_rate, hop_length and mel_bands must be positive")
+        if not self.hop_length <= self.window_length <= self.fft_size:
+            raise ValueError(
+                f"hop_length ({self.hop_length}) must not exceed window_length ({self.window_length}), "
+                f"nor that fft_size ({self.fft_size})"
+            )
+
+    @property
+    def bins(self) -> int:
+        return self.fft_size // 2 + 1
+
+
+class Spectrogram(nn.Module):
+    """HiFi-GAN's features: samples // hop_length uncentred frames of a reflected signal, and Slaney mel bands."""
+
+    window: Tensor
+    filters: Tensor
+
+    def __init__(self, audio: AudioSettings) -> None:
+        super().__init__()
+        self.audio = audio
+        rate = audio.sample_rate
+        filters = melscale_fbanks(audio.bins, 0.0, rate / 2, audio.mel_bands, rate, "slaney", "slaney")
+        self.register_buffer("window", torch.hann_window(audio.window_length), persistent=False)
+        self.register_buffer("filters", filters.T.contiguous(), persistent=False)
+
+    def forward(self, waves: Tensor, lengths: Tensor | None = None) -> Tensor:
+        """[batch, samples] -> magnitudes [batch, bins, frames]. Each item is as if alone, and zero past its end."""
+        size, hop = self.audio.fft_size, self.audio.hop_length
+        if lengths is None:
+            lengths = torch.full((len(waves),), waves.shape[1], device=waves.device)
+        last = lengths[:, None] - 1
+        positions = torch.arange(waves.shape[1] + size - hop, device=waves.device) - (size - hop) // 2
+        reflected = (last - (last - positions.abs()).abs()).clamp(min=0)
+        with full_precision(waves.device):
+            padded = at_least_float32(waves).gather(1, reflected)
+            spectrum = torch.stft(padded, size, hop, len(self.window), self.window, center=False, return_complex=True)
+            magnitudes = (spectrum.real.square() + spectrum.imag.square() + MAGNITUDE_FLOOR).sqrt()
+        return magnitudes * (torch.arange(magnitudes.shape[2], device=waves.device) < (lengths // hop)[:, None, None])
+
+    def log_mel(self, magnitudes: Tensor) -> Tensor:
+        """[batch, bins, frames] -> [batch, bands, frames]."""
+        with full_precision(magnitudes.device):
+            return (self.filters @ magnitudes).clamp(min=MEL_FLOOR).log()
+
+
+class InverseStft(nn.Module):
+    """`torch.istft` with a periodic Hann window, in real operations that ONNX has."""
+
+    basis: Tensor
+    window_power: Tensor
+
+    def __init__(self, fft_size: int, hop_length: int) -> None:
+        super().__init__()
+        if fft_size % 2 or fft_size % hop_length or fft_size < 2 * hop_length:
+            raise ValueError(f"fft_size ({fft_size}) must be even, and 2 or more times the hop ({hop_length})")
+        self.fft_size, self.hop_length = fft_size, hop_length
+        window = torch.hann_window(fft_size, dtype=torch.float64)
+        bins = torch.arange(fft_size // 2 + 1, dtype=torch.float64)[:, None]
+        angles = 2 * math.pi * bins * torch.arange(fft_size) / fft_size
+        counts = torch.where((bins == 0) | (bins == fft_size // 2), 1, 2)  # the other bins stand for a conjugate too
+        basis = torch.cat([counts * angles.cos(), -counts * angles.sin()]) * window / fft_size
+        self.register_buffer("basis", basis.float(), persistent=False)
+        self.register_buffer("window_power", window.square().float(), persistent=False)
+
+    def forward(self, real: Tensor, imaginary: Tensor, trim: int | None = None) -> Tensor:
+        """Two of [batch, bins, frames] -> [batch, samples], less `trim` at each end (by default, as if centred)."""
+        trim = self.fft_size // 2 if trim is None else trim
+        with full_precision(real.device):
+            spectrum = rearrange(at_least_float32(torch.cat([real, imaginary], 1)), "b c t -> b t c")
+            pieces = spectrum @ self.basis  # [batch, frames, fft_size]
+            envelope = self._overlap_add(torch.ones_like(pieces[:1]) * self.window_power)
+            return self._overlap_add(pieces)[:, trim:-trim] / envelope[:, trim:-trim]
+
+    def _overlap_add(self, pieces: Tensor) -> Tensor:
+        hops = pieces.split(self.hop_length, dim=2)
+        shifted = [F.pad(hop, (0, 0, index, len(hops) - 1 - index)) for index, hop in enumerate(hops)]
+        return sum(shifted[1:], shifted[0]).flatten(1)

@@ -1,0 +1,61 @@
+"""Monotonic alignment search (Kim et al. 2020, Glow-TTS, arXiv:2005.11129)."""
+
+from collections.abc import Callable
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+
+@torch.no_grad()
+def search_durations(scores: Tensor, frame_lengths: Tensor, token_lengths: Tensor) -> Tensor:
+    """The frames of each token [batch, tokens] on the best path through `scores` [batch, frames, tokens].
+
+    A frame stays on the previous frame's token or advances by one. On a tie, the later token gets the frame.
+    """
+    frames, tokens = frame_lengths.cpu().numpy(), token_lengths.cpu().numpy()
+    impossible = (tokens < 1) | (tokens > frames) | (frames > scores.shape[1]) | (tokens > scores.shape[2])
+    if impossible.any():  # the compiled loop checks no bounds
+        item = int(impossible.argmax())
+        raise ValueError(
+            f"Item {item} cannot be aligned: it has {tokens[item]} tokens and {frames[item]} frames, in scores of "
+            f"shape {tuple(scores.shape)}. Each token needs at least one frame."
+        )
+    best = scores.to("cpu", torch.promote_types(scores.dtype, torch.float32), copy=True).contiguous().numpy()
+    durations = np.zeros((len(best), best.shape[2]), dtype=np.int64)
+    _compiled_search()(best, frames, tokens, durations)
+    return torch.from_numpy(durations).to(scores.device)
+
+
+def durations_to_path(durations: Tensor, frames: int) -> Tensor:
+    """[batch, tokens] -> [batch, frames, tokens], true where a frame belongs to a token."""
+    ends = durations.cumsum(1)[:, None]
+    frame = torch.arange(frames, device=durations.device)[:, None]
+    return (frame < ends) & (frame >= ends - durations[:, None])
+
+
+def _search(best: np.ndarray, frames: np.ndarray, tokens: np.ndarray, durations: np.ndarray) -> None:
+    """Viterbi in place: `best` comes in as scores, and becomes the best total that reaches each cell."""
+    for item in range(len(best)):
+        total = best[item]
+        for frame in range(1, frames[item]):
+            total[frame, 0] += total[frame - 1, 0]
+            for token in range(1, min(frame + 1, tokens[item])):
+                advanced = total[frame - 1, token - 1]
+                total[frame, token] += advanced if token == frame else max(advanced, total[frame - 1, token])
+        token = tokens[item] - 1
+        for frame in range(frames[item] - 1, -1, -1):
+            durations[item, token] += 1
+            if token > 0 and (token == frame or total[frame - 1, token - 1] > total[frame - 1, token]):
+                token -= 1
+
+
+@cache
+def _compiled_search() -> Callable[..., None]:
+    import numba  # slow to import, and synthesis never needs it
+
+    try:
+        return numba.njit(nogil=True, cache=True)(_search)
+    except RuntimeError:  # nowhere to write numba's cache
+        return numba.njit(nogil=True)(_search)

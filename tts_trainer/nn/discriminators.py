@@ -1,0 +1,76 @@
+"""Waveform discriminators (Kong et al. 2020, HiFi-GAN, arXiv:2010.05646).
+
+Each maps a wave [batch, 1, samples] to its feature maps, of which the last is the logits.
+"""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+from einops import rearrange
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.nn.utils.parametrizations import weight_norm
+
+FeatureMaps = list[Tensor]
+SLOPE = 0.1
+
+
+class ConvDiscriminator(nn.Module):
+    """Weight-normalised convolutions, with a leaky ReLU after all but the last."""
+
+    def __init__(self, convs: Sequence[nn.Module], output: nn.Module) -> None:
+        super().__init__()
+        self.convs = nn.ModuleList(weight_norm(conv) for conv in convs)
+        self.output = weight_norm(output)
+
+    def forward(self, x: Tensor) -> FeatureMaps:
+        maps = []
+        for conv in self.convs:
+            x = F.leaky_relu(conv(x), SLOPE)
+            maps.append(x)
+        return [*maps, self.output(x)]
+
+
+class PeriodDiscriminator(ConvDiscriminator):
+    """Judges the samples that lie `period` apart."""
+
+    def __init__(self, period: int, channels: Sequence[int]) -> None:
+        strides = [3] * (len(channels) - 1) + [1]
+        convs = [
+            nn.Conv2d(inputs, outputs, (5, 1), (stride, 1), padding=(2, 0))
+            for (inputs, outputs), stride in zip(pairwise([1, *channels]), strides, strict=True)
+        ]
+        super().__init__(convs, nn.Conv2d(channels[-1], 1, (3, 1), padding=(1, 0)))
+        self.period = period
+
+    def forward(self, x: Tensor) -> FeatureMaps:
+        x = F.pad(x, (0, -x.shape[-1] % self.period), mode="reflect")
+        return super().forward(rearrange(x, "b c (row period) -> b c row period", period=self.period))
+
+
+class ScaleDiscriminator(ConvDiscriminator):
+    """Judges the wave as it is, through strided convolutions in groups of four channels."""
+
+    def __init__(self, channels: Sequence[int]) -> None:
+        strided = [nn.Conv1d(a, b, 41, 4, padding=20, groups=a // 4) for a, b in pairwise(channels[:-1])]
+        first, last = nn.Conv1d(1, channels[0], 15, padding=7), nn.Conv1d(channels[-2], channels[-1], 5, padding=2)
+        super().__init__([first, *strided, last], nn.Conv1d(channels[-1], 1, 3, padding=1))
+
+
+class Discriminators(nn.Module):
+    """Several discriminators that judge the same wave."""
+
+    def __init__(self, members: Sequence[nn.Module]) -> None:
+        super().__init__()
+        self.members = nn.ModuleList(members)
+
+    def forward(self, wave: Tensor) -> list[FeatureMaps]:
+        return [member(wave) for member in self.members]
+
+
+class WaveDiscriminators(Discriminators):
+    """One scale discriminator, unless `scale_channels` is empty, and one period discriminator for each period."""
+
+    def __init__(self, scale_channels: Sequence[int], periods: Sequence[int], period_channels: Sequence[int]) -> None:
+        scale = [ScaleDiscriminator(scale_channels)] if scale_channels else []
+        super().__init__([*scale, *(PeriodDiscriminator(period, period_channels) for period in periods)])
