@@ -1,0 +1,31 @@
+# A manifest, a corpus folder, or a list of them (docs/corpora.md). null: the demo corpus.
+path: null
+
+# Needed only where the check says that it cannot tell.
+columns: null     # the column order, such as [audio,speaker,text]; also normalized, phonemes, language, ignore
+audio_root: null  # the folder that the manifest's audio paths start from
+encoding: null    # of files that are not Unicode, such as cp1251 or shift_jis
+
+speakers: null         # train on these speakers only, such as [anna,ben]
+without_speakers: []   # leave these speakers out
+
+# Your own validation list. Without one, about `validation_share` of the clips are held out, chosen by their content.
+validation_path: null
+validation_share: 0.02
+max_validation_clips: 256
+
+# Clips outside these lengths are excluded.
+min_seconds: 0.1
+max_seconds: 30.0
+
+# The share of rows that may be excluded before training refuses to start.
+max_excluded: 0.05
+
+# Bring each clip to this RMS level in dBFS, such as -23, as far as its peak allows. null: as recorded.
+loudness: null
+
+# Loader workers per rank. auto: at most 2, and fewer where CPUs, memory or work are short.
+workers: auto
+
+# null: $TTS_TRAINER_CACHE, or else the user's cache folder.
+cache_dir: null

@@ -1,0 +1,120 @@
+"""Reading and writing audio files."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from io import BytesIO
+from pathlib import Path
+
+import numpy as np
+import soundfile
+
+from tts_trainer.audio.repair import AudioFault, repair
+from tts_trainer.errors import DataError, UserError
+from tts_trainer.files import atomic_write
+
+# Lossless first: of two files with one name, the earlier suffix is read.
+AUDIO_SUFFIXES = (".wav", ".wave", ".flac", ".aiff", ".aif", ".w64", ".caf", ".sph", ".ogg", ".oga", ".opus", ".mp3")
+# Recognised as audio, so that they are reported as unreadable rather than missing.
+UNSUPPORTED_SUFFIXES = (".m4a", ".aac", ".mp4", ".wma", ".webm")
+
+_WRITTEN = {".wav": "PCM_16", ".flac": "PCM_16", ".ogg": "VORBIS", ".mp3": "MPEG_LAYER_III"}
+_LONGEST_RECORDING_SECONDS = 3600
+_SAMPLE_RATES = range(1_000, 768_001)
+_BLOCK = 1 << 16
+
+# libsndfile reads what there is of a cut-off file, and only its log tells.
+_SHORT_CHUNK = re.compile(r"^\s*(?:data|SSND)\s*: (\d+) \(should be (\d+)\)", re.MULTILINE)
+_OPEN_ENDED = 0x7FFF0000  # a writer to a pipe cannot know the size, and puts in at least this
+_UNKNOWN_LENGTH = 2**62
+
+
+def read_audio(path: str | Path, sample_rate: int) -> np.ndarray:
+    """Mono float32 samples within [-1, 1] at `sample_rate`, repaired as a corpus's clips are."""
+    try:
+        with open_audio(os.path.expanduser(path)) as file:  # noqa: PTH111 - Path.expanduser raises on ~unknown
+            if (seconds := file.frames / file.samplerate) > _LONGEST_RECORDING_SECONDS:
+                raise AudioFault("too_long", f"It lasts {seconds / 60:.0f} minutes. Cut it into shorter pieces.")
+            return repair(decode(file), file.samplerate, sample_rate).wave
+    except AudioFault as fault:
+        raise DataError(f"Cannot use the recording {path}. {fault}") from None
+
+
+def write_audio(path: str | Path, wave: np.ndarray, sample_rate: int) -> None:
+    """Write mono samples, cut to [-1, 1], in the format that the suffix names."""
+    path = Path(os.path.expanduser(path))  # noqa: PTH111
+    if path.suffix.lower() not in _WRITTEN:
+        raise UserError(f"Cannot tell an audio format from the name {path}. End it with {', '.join(_WRITTEN)}.")
+    if not np.isfinite(wave).all():
+        raise UserError(f"Did not write {path}: the audio holds NaN or infinite samples. Try an earlier checkpoint.")
+    try:
+        encoded = encode_audio(wave, sample_rate, path.suffix.lower())
+        with atomic_write(path, durable=False) as file:
+            file.write(encoded)
+    except soundfile.LibsndfileError as error:
+        raise UserError(f"Cannot write {path} at {sample_rate} Hz: {error.error_string} Use a .wav name.") from None
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}. Choose another place.") from None
+
+
+def encode_audio(wave: np.ndarray, sample_rate: int, suffix: str) -> bytes:
+    samples, encoded = to_int16(np.asarray(wave)), BytesIO()
+    with soundfile.SoundFile(encoded, "w", sample_rate, 1, _WRITTEN[suffix], format=suffix[1:]) as file:
+        for start in range(0, len(samples), _BLOCK):  # the Vorbis encoder overflows its stack on a long write
+            file.write(samples[start : start + _BLOCK])
+    return encoded.getvalue()
+
+
+def to_int16(wave: np.ndarray) -> np.ndarray:
+    return np.clip(np.rint(wave * np.float32(32768)), -32768, 32767).astype("<i2")
+
+
+@contextmanager
+def open_audio(path: str) -> Iterator[soundfile.SoundFile]:
+    """A file whose header is sound. Whatever goes wrong with it, then or while it is read, is an AudioFault."""
+    try:
+        if not Path(path).is_file():
+            raise AudioFault("missing_audio", "There is no such file.")
+        with Path(path).open("rb") as raw:  # for the system's own word on why it cannot be opened
+            if not raw.read(1):
+                raise AudioFault("empty_audio", "The file has no bytes.")
+        with soundfile.SoundFile(os.fsencode(path) if os.name == "posix" else path) as file:
+            _check_header(file)
+            yield file
+    except soundfile.LibsndfileError as error:
+        raise AudioFault("unreadable_audio", f"It is not WAV, FLAC, OGG or MP3: {error.error_string}") from None
+    except (OSError, TypeError) as error:  # soundfile wants a rate for a file that is named .raw
+        raise AudioFault("unreadable_audio", f"It cannot be opened: {getattr(error, 'strerror', error)}.") from None
+
+
+def decode(file: soundfile.SoundFile, start: int = 0, frames: int | None = None) -> np.ndarray:
+    """[samples, channels] as float32, on the scale of the file's sample format."""
+    frames = file.frames - start if frames is None else frames
+    try:
+        if start or file.tell():
+            file.seek(start)
+        samples = file.read(frames, dtype="float32", always_2d=True)
+    except soundfile.LibsndfileError as error:
+        raise AudioFault("truncated_audio", f"It breaks off before its end: {error.error_string}") from None
+    slack = max(frames // 50, 2304) if file.format == "MP3" else 0  # an MP3's length may be an estimate
+    if len(samples) < frames - slack:
+        found, promised = len(samples) / file.samplerate, frames / file.samplerate
+        raise AudioFault("truncated_audio", f"It holds {found:.2f} s of the {promised:.2f} s that its header gives.")
+    return samples
+
+
+def _check_header(file: soundfile.SoundFile) -> None:
+    log = file.extra_info
+    if short := _SHORT_CHUNK.search(log):
+        promised, found = map(int, short.groups())
+        if found + 8 < promised < _OPEN_ENDED:
+            raise AudioFault("truncated_audio", f"It holds {found:,} of the {promised:,} bytes that its header gives.")
+    if file.format == "OGG" and (file.frames >= _UNKNOWN_LENGTH or "lacks an end-of-stream" in log):
+        raise AudioFault("truncated_audio", "Its stream has no end.")
+    if file.frames >= _UNKNOWN_LENGTH:
+        raise AudioFault("unreadable_audio", "Its header gives no length, as happens when it is written to a pipe.")
+    if not file.frames:
+        raise AudioFault("empty_audio", "The file has no samples.")
+    if file.samplerate not in _SAMPLE_RATES:
+        raise AudioFault("unreadable_audio", f"Its header gives a rate of {file.samplerate} Hz.")

@@ -1,0 +1,144 @@
+"""Rows, and what the check has to say about them."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+Action = Literal["repaired", "excluded", "warned"]
+ACTIONS: tuple[Action, ...] = ("excluded", "warned", "repaired")
+
+_NOTHING = "Nothing to do."
+_FIX_ROW = "Correct the row, or remove it."
+_REPLACE = "Export or copy the recording again, or remove the row."
+
+# Every code, with what is done about it and the fix. docs/checking.md lists them.
+POLICY: dict[str, tuple[Action, str]] = {
+    # Lists
+    "unreadable_list": ("excluded", ""),
+    "malformed_row": ("excluded", _FIX_ROW),
+    "command": ("excluded", "Commands are never run. Convert the audio yourself, and list the files."),
+    "no_transcript": ("excluded", "Write its words in a .txt file of the same name, or move the clip away."),
+    "skipped_line": ("repaired", _NOTHING),
+    "unquoted_text": ("repaired", _NOTHING),
+    "legacy_encoding": ("warned", "If that reads wrongly, set data.encoding or save the file as UTF-8."),
+    "untranscribed_speaker": ("warned", "VCTK is published so; nothing to do."),
+    # Audio
+    "missing_audio": (
+        "excluded",
+        "Correct the path or remove the row. If the audio is elsewhere, set data.audio_root.",
+    ),
+    "unreadable_audio": ("excluded", "Convert it to WAV or FLAC, or remove the row."),
+    "truncated_audio": ("excluded", _REPLACE),
+    "empty_audio": ("excluded", _REPLACE),
+    "non_finite_audio": ("excluded", _REPLACE),
+    "silent_audio": ("excluded", _REPLACE),
+    "bad_segment": ("excluded", "Give its start and end in seconds, within the recording."),
+    "too_short": ("excluded", "Remove the row, or lower data.min_seconds."),
+    "too_long": (
+        "excluded",
+        "Split it at pauses into clips of a sentence or two, each with its transcript, or raise data.max_seconds.",
+    ),
+    "resampled": ("repaired", _NOTHING),
+    "downmixed": ("repaired", _NOTHING),
+    "dead_channel": ("repaired", _NOTHING),
+    "channels_cancel": ("repaired", _NOTHING),
+    "out_of_range": ("repaired", _NOTHING),
+    "wrong_scale": ("repaired", _NOTHING),
+    "offset": ("repaired", _NOTHING),
+    "padded": ("repaired", _NOTHING),
+    "clipped": ("warned", "Listen to it, and record it again more quietly if it is distorted."),
+    "band_limited": ("warned", "The voice will sound as dull. Use the original recordings, or a lower sample rate."),
+    "very_quiet": ("warned", "Set data.loudness=-23 to bring all clips to one level."),
+    # Text
+    "empty_text": ("excluded", "Write what is said, or remove the row."),
+    "nothing_to_pronounce": ("excluded", "Write what is said in words, and check text.language."),
+    "damaged_text": ("excluded", "Retype the transcript, and save the file as UTF-8."),
+    "phonemes_as_text": ("excluded", "Write it in ordinary spelling. For a list of IPA, set text.frontend=phonemes."),
+    "text_as_phonemes": ("excluded", "Write it in IPA. For ordinary text, set text.frontend=espeak or characters."),
+    "too_many_tokens": ("excluded", "Split the clip and its transcript."),
+    "more_tokens_than_frames": ("excluded", "Check that the transcript belongs to this clip, and the clip is whole."),
+    "phoneme_list": ("repaired", "If they are not espeak-ng's phonemes for text.language, set text.frontend=phonemes."),
+    "language_switch": ("repaired", "Respell the foreign word if the speaker says it otherwise."),
+    "reserved_symbol": ("warned", "Write it out in words if it is spoken."),
+    "new_symbol": ("warned", "It gets a new row, which starts untrained. Check text.language if you expected none."),
+    "unlearnt_symbol": ("warned", "Add training clips that have it."),
+    "other_language": ("warned", "Set text.language. A voice has one language."),
+    "other_frontend": ("warned", "The voice must learn the difference. To avoid that, match the text settings."),
+    # Speakers
+    "no_speaker": ("excluded", _FIX_ROW),
+    "speaker_spelling": ("repaired", "If they are two people, give them different names."),
+    "similar_speakers": ("warned", "If they are one person, spell the name one way."),
+    "shared_speaker": ("warned", "If they are different people, rename one."),
+    "little_audio": ("warned", "Add recordings, or start from a trained voice with init_from."),
+    "absent_speaker": ("warned", "Add some of their recordings to keep their voice."),
+    # The corpus
+    "duplicate_audio": ("excluded", "Remove one of the two rows."),
+    "validation_overlap": ("repaired", _NOTHING),
+    "speaking_rate": ("warned", "Listen to it: the transcript may be another clip's, or incomplete."),
+}
+
+
+class Source(NamedTuple):
+    """A recording, or a stretch of one."""
+
+    path: str
+    start: float = 0.0  # seconds
+    end: float | None = None
+
+
+@dataclass(slots=True)
+class Row:
+    """A clip as its corpus lists it."""
+
+    file: str  # where its transcript is
+    line: int
+    audio: Source | None  # None in a row too broken to name any
+    text: str = ""
+    speaker: str | None = None  # None where the corpus names no speakers
+    language: str = ""
+    held_out: bool = False  # for validation
+    excluded: bool = False
+
+    @property
+    def place(self) -> str:
+        return f"{self.file}:{self.line}"
+
+
+class Finding(NamedTuple):
+    code: str
+    cause: str
+    file: str | None = None
+    line: int | None = None
+    row: Row | None = None
+
+    @property
+    def action(self) -> Action:
+        return POLICY[self.code][0]
+
+    @property
+    def fix(self) -> str:
+        return POLICY[self.code][1]
+
+    @property
+    def audio(self) -> str | None:
+        return self.row.audio.path if self.row and self.row.audio else None
+
+    @property
+    def speaker(self) -> str | None:
+        return self.row.speaker if self.row else None
+
+
+class Findings(list[Finding]):
+    def on_row(self, row: Row, code: str, cause: str) -> None:
+        """Record a finding, and exclude the row if that is the code's action."""
+        self.append(Finding(code, cause, row.file, row.line, row))
+        row.excluded |= POLICY[code][0] == "excluded"
+
+    def general(self, code: str, cause: str, file: str | None = None, line: int | None = None) -> None:
+        self.append(Finding(code, cause, file, line))
+
+
+def quote(text: str, most: int = 80) -> str:
+    """A piece of the user's file for a message: short, and with invisible characters escaped."""
+    return repr(text if len(text) <= most else text[: most - 1] + "…")

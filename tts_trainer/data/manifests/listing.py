@@ -1,0 +1,30 @@
+"""What the readers are given, and what they return."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tts_trainer.data.findings import Findings, Row
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    columns: list[str] | None = None
+    audio_root: Path | None = None
+    encoding: str | None = None
+    language: str = "en"  # suggests the code page of a file that is not Unicode
+    wants_phonemes: bool = False  # of a list that has both text and phonemes
+
+
+@dataclass
+class Listing:
+    """The rows of one manifest or folder."""
+
+    path: Path
+    reading: str  # how it was understood, for the user to confirm
+    rows: list[Row] = field(default_factory=list)
+    findings: Findings = field(default_factory=Findings)
+
+    def hold_out(self) -> None:
+        self.reading += "; for validation"
+        for row in self.rows:
+            row.held_out = True

@@ -1,0 +1,224 @@
+"""From the lines of a manifest to its cells. Separator, quoting, title and header are decided over the whole file."""
+
+import csv
+import json
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from tts_trainer.data.manifests.decoding import check_line_lengths
+from tts_trainer.data.manifests.headers import has_transcript, is_column_name, roles_by_name
+from tts_trainer.data.manifests.locating import AudioLocator, has_audio_suffix
+from tts_trainer.errors import DataError
+
+SEPARATORS = {"|": "pipe", "\t": "tab", ";": "semicolon", ",": "comma", " ": "space"}
+PUNCTUATION = (";", ",")  # separators that transcripts have too
+
+_LONGEST_TITLE = 20  # lines
+_LONGEST_CELL = 10  # lines
+_MOST_KEYS = 200
+_QUOTED = r'[ ]*"(?:[^"]|"")*+"[ ]*'
+
+
+class Record(NamedTuple):
+    line: int
+    cells: list[str]
+    fault: str = ""
+
+
+@dataclass
+class Table:
+    kind: str
+    records: list[Record]
+    header: list[str] | None = None
+    separator: str = ""
+    skipped: list[Record] = field(default_factory=list)  # titles and comments
+
+    @property
+    def width(self) -> int:
+        if self.header:
+            return len(self.header)
+        counts = Counter(len(record.cells) for record in self.records if len(record.cells) > 1)
+        if self.separator in PUNCTUATION:  # unquoted transcripts make rows longer, never shorter
+            return min((width for width, rows in counts.items() if rows >= counts.total() / 10), default=2)
+        return max(counts, key=lambda width: (counts[width], -width), default=2)
+
+
+def parse_table(path: Path, lines: list[str], locator: AudioLocator) -> Table:
+    filled = [(number, line) for number, line in enumerate(lines, 1) if line.strip(' \t|;,"\xa0')]
+    if not filled:
+        raise DataError(f"{path} is empty. List one clip on each line, such as: clip1.wav|Hello there.")
+    if re.match(r"\s*\[\s*(\{|$)", filled[0][1]):
+        return _json_table(_json_array(path, lines))
+    check_line_lengths(path, lines)
+    if 2 * sum(line.lstrip().startswith("{") for _, line in filled) >= len(filled):
+        return _json_table([(number, _json_object(line)) for number, line in filled])
+
+    separator = _find_separator(path, [line for _, line in filled], locator)
+    records = [record for record in _records(lines, separator, locator) if any(cell.strip() for cell in record.cells)]
+    table = Table(f"{SEPARATORS[separator]}-separated", records, separator=separator)
+    _take_off_top(table, locator)
+    return table
+
+
+def sample(items: Sequence[Any], most: int) -> Sequence[Any]:
+    """At most `most` items, from all over."""
+    return items[:: max(1, -(-len(items) // most))]
+
+
+def _find_separator(path: Path, lines: list[str], locator: AudioLocator) -> str:
+    marks = [separator for separator in SEPARATORS if separator != " "]
+    for line in lines[:_LONGEST_TITLE]:
+        for separator in marks:
+            if _is_header(line.split(separator)):
+                return separator
+    probe = sample(lines, 40)
+    for separator in SEPARATORS:
+        rows = [_plain_cells(line.strip(" "), separator) for line in probe if separator in line.strip(" ")]
+        # `a.wav,Hello; you` has a semicolon too, but no cell before it that is audio.
+        named = sum(any(locator.names_audio(cell.strip(' "')) for cell in cells[:8]) for cells in rows)
+        if named and 3 * len(rows) >= len(probe):
+            return separator
+    for separator in marks:
+        if 2 * sum(separator in line for line in probe) >= len(probe):
+            return separator
+    raise DataError(f"{path}:1 does not start a list of clips. Write one on each line, such as: clip1.wav|Hello there.")
+
+
+def _plain_cells(line: str, separator: str) -> list[str]:
+    return line.split(None, 1) if separator == " " else line.split(separator)
+
+
+def _records(lines: list[str], separator: str, locator: AudioLocator) -> Iterator[Record]:
+    """A quote mark never takes in another row: a line that is not well-formed CSV is split as plain text."""
+    mark = re.escape(separator)
+    cell = rf'(?:{_QUOTED}|(?![ ]*")[^{mark}]*+)'
+    well_formed = re.compile(rf"{cell}(?:{mark}{cell})*+")
+    quoting = separator in PUNCTUATION or (separator != " " and _uses_quoting(lines, separator, well_formed))
+    index = 0
+    while index < len(lines):
+        line, number = lines[index], index + 1
+        index += 1
+        if quoting and '"' in line:
+            whole, end = line, index
+            while not well_formed.fullmatch(whole) and end < min(len(lines), index + _LONGEST_CELL):
+                if separator in lines[end] and any(map(locator.names_audio, lines[end].split(separator)[:8])):
+                    break
+                whole, end = f"{whole} {lines[end]}", end + 1
+            if well_formed.fullmatch(whole) and len(whole) < csv.field_size_limit():
+                index = end
+                yield Record(number, next(csv.reader([whole], delimiter=separator, skipinitialspace=True)))
+                continue
+        yield Record(number, _plain_cells(line, separator))
+
+
+def _uses_quoting(lines: list[str], separator: str, well_formed: re.Pattern[str]) -> bool:
+    """Whether a CSV writer made this pipe or tab file. In LJSpeech and Common Voice, quotes are plain text."""
+    signs = broken = 0
+    for line in lines:
+        if '"' in line and well_formed.fullmatch(line):
+            quoted = re.findall(rf"(?:^|{re.escape(separator)})({_QUOTED})(?=$|{re.escape(separator)})", line)
+            inner = [cell.strip()[1:-1] for cell in quoted]
+            needed = any('"' in cell or separator in cell or has_audio_suffix(cell) for cell in inner)
+            signs += needed or line.startswith('"')
+        elif '"' in line:
+            broken += 1
+    return signs > broken
+
+
+def _is_header(cells: list[str]) -> bool:
+    roles = roles_by_name(cells)
+    return "audio" in roles and has_transcript(roles)
+
+
+def _take_off_top(table: Table, locator: AudioLocator) -> None:
+    """Set aside the header, and titles and comments, without ever taking a row for one."""
+
+    def names_audio(record: Record) -> bool:
+        return any(locator.names_audio(cell) for cell in record.cells[:8])
+
+    def is_comment(record: Record) -> bool:
+        return record.cells[0].lstrip().startswith("#") and not locator.names_audio(record.cells[0])
+
+    records = table.records
+    top = records[:_LONGEST_TITLE]
+    first_row = next((index for index, record in enumerate(top) if names_audio(record)), None)
+    above = top if first_row is None else top[: first_row + 1]
+    start = next((index + 1 for index, record in enumerate(above) if _is_header(record.cells)), 0)
+    if not start and first_row:  # a header with names of its own
+        start = next((i + 1 for i, record in enumerate(top[:first_row]) if _is_unusual_header(record, table.width)), 0)
+    if start:
+        table.header, table.skipped = _trimmed(records[start - 1].cells), records[: start - 1]
+    elif first_row:
+        while start < first_row and (len(_trimmed(records[start].cells)) < 2 or is_comment(records[start])):
+            start += 1
+        table.skipped = records[:start]
+    table.records = []
+    for record in records[start:]:
+        repeats_header = table.header and record.cells[0].strip() == table.header[0]
+        if is_comment(record) or (repeats_header and _trimmed(record.cells) == table.header):
+            table.skipped.append(record)
+        else:
+            table.records.append(record)
+
+
+def _is_unusual_header(record: Record, width: int) -> bool:
+    cells = _trimmed(record.cells)
+    return 1 < len(cells) <= width and any(map(is_column_name, cells)) and not re.search(r"\d", "".join(cells))
+
+
+def _trimmed(cells: list[str]) -> list[str]:
+    cells = [cell.strip() for cell in cells]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def _json_array(path: Path, lines: list[str]) -> list[tuple[int, dict[str, Any] | str]]:
+    """The items of a JSON array, each with the line on which it starts."""
+    text, decoder, gap = "\n".join(lines), json.JSONDecoder(), re.compile(r"[\s,]*")
+    items: list[tuple[int, dict[str, Any] | str]] = []
+    position, counted, line = text.index("[") + 1, 0, 1
+    while True:
+        position += len(gap.match(text, position).group())  # type: ignore[union-attr]
+        line, counted = line + text.count("\n", counted, position), position
+        if text[position : position + 1] == "]" and not text[position + 1 :].strip():
+            return items
+        try:
+            item, position = decoder.raw_decode(text, position)
+        except (ValueError, RecursionError) as error:
+            raise DataError(f"{path}:{line} is not valid JSON: {error}. Correct it there.") from None
+        items.append((line, item if isinstance(item, dict) else "It is not a JSON object."))
+
+
+def _json_object(line: str) -> dict[str, Any] | str:
+    """The object on a line, or what is wrong with it."""
+    try:
+        item = json.loads(line.strip().removesuffix(","), strict=False)
+    except (ValueError, RecursionError) as error:
+        return f"It is not valid JSON: {getattr(error, 'msg', 'it is too large or too deep')}."
+    return item if isinstance(item, dict) else "It is not a JSON object."
+
+
+def _json_table(items: list[tuple[int, dict[str, Any] | str]]) -> Table:
+    keys = Counter(key.strip().lower() for _, item in items if isinstance(item, dict) for key in item)
+    header = [key for key, _ in keys.most_common(_MOST_KEYS)]
+    records = []
+    for line, item in items:
+        if isinstance(item, str):
+            records.append(Record(line, [], item))
+        else:
+            values = {key.strip().lower(): value for key, value in item.items()}
+            records.append(Record(line, [_json_cell(values.get(key)) for key in header]))
+    return Table("JSON", records, header)
+
+
+def _json_cell(value: Any) -> str:
+    if isinstance(value, dict):  # Hugging Face's "audio": {"path": ...}
+        value = value.get("path")
+    if value is None or isinstance(value, list | dict) or value != value:
+        return ""
+    return re.sub("[\ud800-\udfff]", "\ufffd", str(value))

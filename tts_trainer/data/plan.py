@@ -1,0 +1,164 @@
+"""Which clips make up each step. It is a pure function of the clips' lengths, the seed and the step's number."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from tts_trainer.contract import InputLimits, Totals
+from tts_trainer.errors import ConfigError
+
+MAX_LENGTH_CLASSES = 16  # each padded length costs a compilation, or a search for the fastest convolutions
+
+_BOUNDARY_CHOICES = 192
+# The decoder and discriminators take a window from every clip, which needs the memory of about this much audio.
+_CLIP_OVERHEAD_SECONDS = 8
+
+
+class Lengths(Protocol):
+    """What planning needs of `Clips`."""
+
+    limits: InputLimits
+    frames: np.ndarray
+    token_counts: np.ndarray
+
+
+@dataclass(frozen=True)
+class Shard:
+    indices: tuple[int, ...]
+    frames: int  # padded
+
+
+@dataclass(frozen=True)
+class Step:
+    shards: tuple[Shard, ...]
+    totals: Totals
+
+
+@dataclass(frozen=True)
+class _LengthClass:
+    members: np.ndarray  # longest first
+    frames: int
+    shards: int  # in each pass
+
+    def shard(self, order: np.ndarray, number: int) -> Shard:
+        """Dealt like cards, so that the shards differ by at most one clip."""
+        return Shard(tuple(order[number :: self.shards].tolist()), self.frames)
+
+
+class StepPlan:
+    """Steps are cut from an endless run of passes, each of which has every clip once in a constant number of shards."""
+
+    def __init__(self, clips: Lengths, *, seed: int, shard_seconds: float, shards: int) -> None:
+        if shards < 1:
+            raise ConfigError(f"batch.shards={shards} is not possible: it must be at least 1.")
+        if not len(clips.frames):
+            raise ValueError("a plan needs at least one clip")
+        self._clips, self._seed, self._shards = clips, seed, shards
+        self._classes = _length_classes(clips, shard_seconds)
+        self._slots = [(index, number) for index, kind in enumerate(self._classes) for number in range(kind.shards)]
+        self._latest: tuple[int, np.ndarray, list[np.ndarray]] | None = None
+
+    @property
+    def steps_per_pass(self) -> float:
+        return len(self._slots) / self._shards
+
+    @property
+    def padding(self) -> float:
+        """The share of a pass's frames that is padding."""
+        return 1 - int(self._clips.frames.sum()) / sum(len(kind.members) * kind.frames for kind in self._classes)
+
+    def step(self, number: int) -> Step:
+        first = number * self._shards
+        return _step(self._clips, [self._shard(position) for position in range(first, first + self._shards)])
+
+    def largest(self) -> Step:
+        """A step of the one shard that needs the most memory, filled with the longest clips of its class."""
+        limits = self._clips.limits
+        overhead = _CLIP_OVERHEAD_SECONDS * limits.sample_rate / limits.hop_length
+        fullest = [
+            Shard(tuple(kind.members[: -(-len(kind.members) // kind.shards)].tolist()), kind.frames)
+            for kind in self._classes
+        ]
+        return _step(self._clips, [max(fullest, key=lambda shard: len(shard.indices) * (shard.frames + overhead))])
+
+    def _shard(self, position: int) -> Shard:
+        pass_number, place = divmod(position, len(self._slots))
+        latest = self._latest
+        if latest is None or latest[0] != pass_number:
+            # Sorting raw bits, because numpy keeps those the same across its versions but not its shuffles.
+            bits = np.random.PCG64([self._seed % 2**64, pass_number]).random_raw
+            slots = np.argsort(bits(len(self._slots)), kind="stable")
+            orders = [kind.members[np.argsort(bits(len(kind.members)), kind="stable")] for kind in self._classes]
+            latest = self._latest = pass_number, slots, orders
+        _, slots, orders = latest
+        index, number = self._slots[slots[place]]
+        return self._classes[index].shard(orders[index], number)
+
+
+def validation_step(clips: Lengths, shard_seconds: float) -> Step:
+    """Every clip once, in fixed shards, longest first."""
+    budget, shards = _budget(clips, shard_seconds), []
+    waiting = np.argsort(-clips.frames, kind="stable").tolist()
+    while waiting:
+        frames = int(clips.frames[waiting[0]])
+        count = max(1, budget // frames)
+        shards.append(Shard(tuple(waiting[:count]), frames))
+        del waiting[:count]
+    return _step(clips, shards)
+
+
+def _step(clips: Lengths, shards: Sequence[Shard]) -> Step:
+    indices = [index for shard in shards for index in shard.indices]
+    tokens, frames = int(clips.token_counts[indices].sum()), int(clips.frames[indices].sum())
+    return Step(tuple(shards), Totals(len(shards), len(indices), tokens, frames))
+
+
+def _budget(clips: Lengths, shard_seconds: float) -> int:
+    """The padded frames in a shard."""
+    if not 0 < shard_seconds < 1e6:
+        raise ConfigError(f"batch.seconds={shard_seconds} is not possible: it must be above 0, such as 60.")
+    return int(shard_seconds * clips.limits.sample_rate / clips.limits.hop_length)
+
+
+def _length_classes(clips: Lengths, shard_seconds: float) -> list[_LengthClass]:
+    budget = _budget(clips, shard_seconds)
+    order = np.argsort(clips.frames, kind="stable")
+    lengths = clips.frames[order].astype(np.int64)
+    classes, start = [], 0
+    for frames in _padded_lengths(lengths, budget):
+        end = int(np.searchsorted(lengths, frames, side="right"))
+        classes.append(_LengthClass(order[start:end][::-1], frames, -(-(end - start) // max(1, budget // frames))))
+        start = end
+    return classes
+
+
+def _padded_lengths(lengths: np.ndarray, budget: int) -> list[int]:
+    """The class boundaries that waste least, by dynamic programming over the sorted `lengths`.
+
+    A padded frame counts twice and an unfilled place in a shard once, so a small corpus gets few, full shards.
+    """
+    distinct = np.unique(lengths)
+    spread = np.arange(1, _BOUNDARY_CHOICES + 1)
+    choices = [distinct[spread * len(distinct) // (_BOUNDARY_CHOICES + 1)], distinct[distinct <= budget][-1:]]
+    tops = np.unique(np.concatenate([*choices, lengths[(spread * len(lengths) - 1) // _BOUNDARY_CHOICES]]))
+    below = np.concatenate([[0], np.searchsorted(lengths, tops, side="right")])
+
+    # cost[i, j]: one class of the clips after the first below[i], up to and including those of length tops[j].
+    count = below[None, 1:] - below[:-1, None]
+    capacity = np.maximum(1, budget // tops)
+    cost = ((2 * count + -count % capacity) * tops).astype(np.float64)
+    overfills = (lengths[below[:-1], None] <= budget) & (tops > budget)  # would pad a clip that fits beyond the budget
+    cost[(count <= 0) | overfills] = np.inf
+
+    best, starts = cost[0], [np.zeros(len(tops), np.int64)]  # the least cost up to each top, and its last class's start
+    for _ in range(MAX_LENGTH_CLASSES - 1):
+        options = np.concatenate([[0], best[:-1]])[:, None] + cost
+        best = options.min(axis=0)
+        starts.append(options.argmin(axis=0))
+    chosen, last = [], len(tops) - 1
+    while last >= 0:
+        chosen.append(int(tops[last]))
+        last = int(starts.pop()[last]) - 1
+    return chosen[::-1]

@@ -1,0 +1,24 @@
+"""`check`: run the check that precedes every training, and report on it."""
+
+import logging
+
+from tts_trainer.config.settings import TrainConfig
+from tts_trainer.data.corpus import check_corpus
+from tts_trainer.data.settings import full_path
+from tts_trainer.errors import ConfigError
+from tts_trainer.tasks.setup import input_limits
+
+logger = logging.getLogger(__name__)
+
+
+def check(config: TrainConfig) -> None:
+    """Raises DataError exactly when `train` would refuse the corpus."""
+    report = full_path(config.report) if config.report else None
+    if report and report.suffix.lower() not in (".json", ".html"):
+        raise ConfigError(f"report={config.report} must name a .json or .html file, such as report=report.json")
+    try:
+        check_corpus(config.data, config.text, input_limits(config), report=report)
+    finally:
+        if not report:
+            logger.info("For every finding, plots and clips to listen to, add report=report.json")
+    logger.info("The corpus is ready to train on.")

@@ -1,0 +1,1 @@
+"""From text to token ids, in one way for training and synthesis."""
