@@ -145,7 +145,7 @@ class AudioCache:
 
 @contextmanager
 def memo(root: Path, *key: object) -> Iterator[dict[str, Any]]:
-    """A dictionary of JSON values that is kept between runs, also after an interruption. One process has it at a time."""
+    """A dictionary of JSON values, kept between runs and after an interruption. One process has it at a time."""
     path = root / "index" / f"{short_digest(ascii((VERSION, *key)).encode())}.json"
     with exclusive(path):
         try:

@@ -127,7 +127,7 @@ def without_duplicates(utterances: Sequence[Utterance], findings: Findings) -> l
 
 
 def check_speaking_rates(utterances: Sequence[Utterance], findings: Findings) -> None:
-    """Warn of clips far from their speaker's usual rate, worst first. A speaker with few clips is held to everyone's."""
+    """Warn of clips far from their speaker's usual rate, worst first. One with few clips is held to everyone's."""
     by_speaker = defaultdict(list)
     for utterance in utterances:
         by_speaker[utterance.speaker].append(utterance)

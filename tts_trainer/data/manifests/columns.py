@@ -1,7 +1,7 @@
 """Which column is which in a manifest without a header. It is decided over the whole file, or not at all."""
 
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from difflib import SequenceMatcher
 from itertools import combinations
 from pathlib import Path
@@ -13,7 +13,7 @@ from tts_trainer.data.manifests.tables import PUNCTUATION, Table, sample
 from tts_trainer.errors import DataError
 from tts_trainer.text.frontends import is_phonemes
 
-Column = Sequence[str]
+Column = list[str]
 
 _LANGUAGE = re.compile(r"(?i)(en|zh|ja|jp|ko|kr|yue|es|sp|fr|de|it|pt|ru|nl|pl|tr|ar|hi|vi)([-_]\w+)*")
 _DERIVED = re.compile(r"\{.*\}|\d+( \d+){2,}|\d+[.,]\d+")  # ARPAbet, phoneme ids, a duration
