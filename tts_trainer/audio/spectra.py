@@ -37,23 +37,19 @@ class AudioSettings:
         return self.fft_size // 2 + 1
 
 
-class Spectrogram(nn.Module):
-    """HiFi-GAN's features: samples // hop_length uncentred frames of a reflected signal, and Slaney mel bands."""
+class Magnitudes(nn.Module):
+    """HiFi-GAN's STFT: samples // hop_length uncentred frames of a reflected signal."""
 
     window: Tensor
-    filters: Tensor
 
-    def __init__(self, audio: AudioSettings) -> None:
+    def __init__(self, fft_size: int, window_length: int, hop_length: int) -> None:
         super().__init__()
-        self.audio = audio
-        rate = audio.sample_rate
-        filters = melscale_fbanks(audio.bins, 0.0, rate / 2, audio.mel_bands, rate, "slaney", "slaney")
-        self.register_buffer("window", torch.hann_window(audio.window_length), persistent=False)
-        self.register_buffer("filters", filters.T.contiguous(), persistent=False)
+        self.fft_size, self.hop_length = fft_size, hop_length
+        self.register_buffer("window", torch.hann_window(window_length), persistent=False)
 
     def forward(self, waves: Tensor, lengths: Tensor | None = None) -> Tensor:
         """[batch, samples] -> magnitudes [batch, bins, frames]. Each item is as if alone, and zero past its end."""
-        size, hop = self.audio.fft_size, self.audio.hop_length
+        size, hop = self.fft_size, self.hop_length
         if lengths is None:
             lengths = torch.full((len(waves),), waves.shape[1], device=waves.device)
         last = lengths[:, None] - 1
@@ -64,6 +60,18 @@ class Spectrogram(nn.Module):
             spectrum = torch.stft(padded, size, hop, len(self.window), self.window, center=False, return_complex=True)
             magnitudes = (spectrum.real.square() + spectrum.imag.square() + MAGNITUDE_FLOOR).sqrt()
         return magnitudes * (torch.arange(magnitudes.shape[2], device=waves.device) < (lengths // hop)[:, None, None])
+
+
+class Spectrogram(Magnitudes):
+    """A model's magnitudes, and their Slaney mel bands."""
+
+    filters: Tensor
+
+    def __init__(self, audio: AudioSettings) -> None:
+        super().__init__(audio.fft_size, audio.window_length, audio.hop_length)
+        rate = audio.sample_rate
+        filters = melscale_fbanks(audio.bins, 0.0, rate / 2, audio.mel_bands, rate, "slaney", "slaney")
+        self.register_buffer("filters", filters.T.contiguous(), persistent=False)
 
     def log_mel(self, magnitudes: Tensor) -> Tensor:
         """[batch, bins, frames] -> [batch, bands, frames]."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -28,8 +29,11 @@ def search_durations(scores: Tensor, frame_lengths: Tensor, token_lengths: Tenso
     return torch.from_numpy(durations).to(scores.device)
 
 
-def durations_to_path(durations: Tensor, frames: int) -> Tensor:
-    """[batch, tokens] -> [batch, frames, tokens], true where a frame belongs to a token."""
+def durations_to_path(durations: Tensor, frames: Any) -> Tensor:
+    """[batch, tokens] -> [batch, frames, tokens], true where a frame belongs to a token.
+
+    `frames` is an integer, or a scalar tensor in a graph that is to be exported.
+    """
     ends = durations.cumsum(1)[:, None]
     frame = torch.arange(frames, device=durations.device)[:, None]
     return (frame < ends) & (frame >= ends - durations[:, None])

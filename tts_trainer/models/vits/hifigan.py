@@ -1,0 +1,81 @@
+"""The HiFi-GAN decoder (Kong et al. 2020, arXiv:2010.05646).
+
+It keeps PyTorch's default initialisation, which is what the original really trains from.
+"""
+
+import math
+from collections.abc import Sequence
+
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.nn.utils.parametrizations import weight_norm
+
+from tts_trainer.models.vits.speaker import add_speaker, speaker_projection
+from tts_trainer.nn.layers import same_conv
+
+SLOPE = 0.1
+
+
+class ResidualBlock(nn.Module):
+    """A residual unit for each dilation. When `paired`, an undilated convolution follows each dilated one."""
+
+    def __init__(self, channels: int, kernel: int, dilations: Sequence[int], paired: bool) -> None:
+        super().__init__()
+        self.dilated = nn.ModuleList(weight_norm(same_conv(channels, channels, kernel, step)) for step in dilations)
+        self.plain = nn.ModuleList(weight_norm(same_conv(channels, channels, kernel)) for _ in dilations if paired)
+
+    def forward(self, x: Tensor) -> Tensor:
+        for unit, dilated in enumerate(self.dilated):
+            branch = dilated(F.leaky_relu(x, SLOPE))
+            x = x + (self.plain[unit](F.leaky_relu(branch, SLOPE)) if self.plain else branch)
+        return x
+
+
+class Stage(nn.Module):
+    """Upsampling, then the mean of parallel residual blocks."""
+
+    def __init__(self, channels: int, stride: int, kernel: int, blocks: Sequence[ResidualBlock]) -> None:
+        super().__init__()
+        if kernel < stride or (kernel - stride) % 2:
+            raise ValueError(f"an upsampling kernel ({kernel}) must exceed its stride ({stride}) by an even number")
+        self.upsample = weight_norm(nn.ConvTranspose1d(channels, channels // 2, kernel, stride, (kernel - stride) // 2))
+        self.blocks = nn.ModuleList(blocks)
+
+    def forward(self, x: Tensor) -> Tensor:
+        x = self.upsample(F.leaky_relu(x, SLOPE))
+        first, *others = (block(x) for block in self.blocks)
+        return sum(others, first) / len(self.blocks)
+
+
+class HifiGanDecoder(nn.Module):
+    def __init__(
+        self,
+        latent_channels: int,
+        channels: int,
+        strides: Sequence[int],
+        upsample_kernels: Sequence[int],
+        block_kernels: Sequence[int],
+        block_dilations: Sequence[Sequence[int]],
+        paired_convs: bool,
+        speaker_channels: int,
+    ) -> None:
+        super().__init__()
+        if len(strides) != len(upsample_kernels) or len(block_kernels) != len(block_dilations):
+            raise ValueError("give one of upsample_kernels for each stride, and of block_dilations for each kernel")
+        self.hop_length = math.prod(strides)
+        self.input = same_conv(latent_channels, channels, 7)
+        self.speaker = speaker_projection(speaker_channels, channels)
+        self.stages = nn.ModuleList()
+        for stride, kernel in zip(strides, upsample_kernels, strict=True):
+            shapes = zip(block_kernels, block_dilations, strict=True)
+            blocks = [ResidualBlock(channels // 2, size, dilations, paired_convs) for size, dilations in shapes]
+            self.stages.append(Stage(channels, stride, kernel, blocks))
+            channels //= 2
+        self.output = nn.Conv1d(channels, 1, 7, padding=3, bias=False)
+
+    def forward(self, latent: Tensor, speaker: Tensor | None) -> Tensor:
+        """[batch, channels, frames] -> [batch, 1, frames * hop_length]."""
+        x = add_speaker(self.input(latent), self.speaker, speaker)
+        for stage in self.stages:
+            x = stage(x)
+        return self.output(F.leaky_relu(x, 0.01)).tanh()

@@ -1,0 +1,66 @@
+"""A decoder that predicts spectra and inverts them, after Vocos (Siuzdak 2023, arXiv:2306.00814).
+
+Its ConvNeXt blocks stay at the frame rate, which makes it far cheaper than HiFi-GAN. Unlike Vocos it can predict
+several short spectra for each frame, so that the transform's hop need not be the model's.
+"""
+
+import math
+
+import torch
+from einops import rearrange
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from tts_trainer.audio.spectra import InverseStft
+from tts_trainer.models.vits.speaker import add_speaker, speaker_projection
+from tts_trainer.nn.layers import ChannelNorm, same_conv
+from tts_trainer.precision import at_least_float32
+
+
+class ConvNextBlock(nn.Module):
+    def __init__(self, channels: int, inner_channels: int, kernel: int, scale: float) -> None:
+        super().__init__()
+        self.depthwise = same_conv(channels, channels, kernel, groups=channels)
+        self.norm = nn.LayerNorm(channels)
+        self.expand = nn.Linear(channels, inner_channels)
+        self.contract = nn.Linear(inner_channels, channels)
+        self.scale = nn.Parameter(torch.full((channels,), scale))
+
+    def forward(self, x: Tensor) -> Tensor:
+        branch = self.norm(self.depthwise(x).transpose(1, 2))
+        return x + (self.scale * self.contract(F.gelu(self.expand(branch)))).transpose(1, 2)
+
+
+class IstftDecoder(nn.Module):
+    def __init__(
+        self,
+        latent_channels: int,
+        channels: int,
+        expansion: int,
+        layers: int,
+        kernel: int,
+        spectra_per_frame: int,
+        fft_size: int,
+        fft_hop: int,
+        speaker_channels: int,
+    ) -> None:
+        super().__init__()
+        self.hop_length = spectra_per_frame * fft_hop
+        self.spectra_per_frame = spectra_per_frame
+        self.input = same_conv(latent_channels, channels, kernel)
+        self.speaker = speaker_projection(speaker_channels, channels)
+        self.blocks = nn.Sequential(
+            *(ConvNextBlock(channels, expansion * channels, kernel, 1 / layers) for _ in range(layers))
+        )
+        self.norm = ChannelNorm(channels)
+        self.output = nn.Linear(channels, spectra_per_frame * (fft_size + 2))
+        self.inverse = InverseStft(fft_size, fft_hop)
+
+    def forward(self, latent: Tensor, speaker: Tensor | None) -> Tensor:
+        """[batch, channels, frames] -> [batch, 1, frames * hop_length]."""
+        x = self.norm(self.blocks(add_speaker(self.input(latent), self.speaker, speaker)))
+        spectra = at_least_float32(self.output(x.transpose(1, 2)))
+        log_magnitude, phase = rearrange(spectra, "b t (n c) -> b c (t n)", n=self.spectra_per_frame).chunk(2, dim=1)
+        size, hop = self.inverse.fft_size, self.inverse.hop_length
+        magnitude = log_magnitude.clamp(max=math.log(size)).exp()  # no wave within [-1, 1] needs more
+        return self.inverse(magnitude * phase.cos(), magnitude * phase.sin(), trim=(size - hop) // 2)[:, None]

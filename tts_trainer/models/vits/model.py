@@ -1,0 +1,104 @@
+"""The VITS networks (Kim, Kong and Son 2021, arXiv:2106.06103): synthesis and voice conversion.
+
+Tensors are [batch, channels, time], and masks [batch, 1, time].
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from tts_trainer.audio.spectra import AudioSettings, Spectrogram
+from tts_trainer.contract import SpeechModel
+from tts_trainer.models.vits.durations import DeterministicDurationPredictor, StochasticDurationPredictor
+from tts_trainer.models.vits.flow import Flow
+from tts_trainer.models.vits.hifigan import HifiGanDecoder
+from tts_trainer.models.vits.istft import IstftDecoder
+from tts_trainer.models.vits.posterior import PosteriorEncoder
+from tts_trainer.models.vits.text_encoder import TextEncoder
+from tts_trainer.nn.alignment import durations_to_path
+from tts_trainer.nn.layers import length_mask
+
+MAX_TOKEN_SECONDS = 10  # an untrained predictor could otherwise ask for hours of audio
+
+
+class Speech(NamedTuple):
+    waves: Tensor  # [batch, 1, samples]; not silent past an item's end
+    durations: Tensor  # [batch, tokens], in frames
+
+
+class Vits(SpeechModel):
+    """With `speaker_channels=0` there is one speaker, and no speaker table."""
+
+    def __init__(
+        self,
+        audio: AudioSettings,
+        speaker_count: int,
+        speaker_channels: int,
+        text_encoder: TextEncoder,
+        posterior_encoder: PosteriorEncoder,
+        flow: Flow,
+        duration_predictor: StochasticDurationPredictor | DeterministicDurationPredictor,
+        decoder: HifiGanDecoder | IstftDecoder,
+    ) -> None:
+        super().__init__()
+        if decoder.hop_length != audio.hop_length:
+            raise ValueError(
+                f"audio.hop_length is {audio.hop_length}, but the decoder makes {decoder.hop_length} samples a frame. "
+                f"Set audio.hop_length={decoder.hop_length}, or make the product of model.decoder.strides (for the "
+                f"inverse-STFT decoder, spectra_per_frame times fft_hop) {audio.hop_length}"
+            )
+        self.audio = audio
+        self.spectrogram = Spectrogram(audio)
+        self.text_encoder = text_encoder
+        self.posterior_encoder = posterior_encoder
+        self.flow = flow
+        self.duration_predictor = duration_predictor
+        self.decoder = decoder
+        self.speakers = nn.Embedding(speaker_count, speaker_channels) if speaker_channels else None
+
+    def speaker_vectors(self, ids: Tensor) -> Tensor | None:
+        return None if self.speakers is None else self.speakers(ids)[:, :, None]
+
+    def forward(
+        self,
+        tokens: Tensor,
+        token_lengths: Tensor,
+        speakers: Tensor,
+        noise: float | Tensor,
+        duration_noise: float | Tensor,
+        length_scale: float | Tensor,
+    ) -> Speech:
+        """Speak a padded batch of tokens [batch, tokens]."""
+        speaker = self.speaker_vectors(speakers)
+        token_mask = length_mask(token_lengths, tokens.shape[1])
+        hidden, mean, log_std = self.text_encoder(tokens, token_mask)
+
+        log_durations = self.duration_predictor.predict(hidden, token_mask, speaker, duration_noise)
+        longest = MAX_TOKEN_SECONDS * self.audio.sample_rate / self.audio.hop_length
+        durations = ((log_durations.exp().clamp(max=longest) * length_scale).ceil() * token_mask)[:, 0].long()
+        path = durations_to_path(durations, durations.sum(1).max().clamp(min=1)).transpose(1, 2)
+        frame_mask = path.sum(1, keepdim=True) > 0
+
+        mean, log_std = mean @ path.to(mean.dtype), log_std @ path.to(mean.dtype)
+        prior = mean + torch.randn_like(mean) * log_std.exp() * noise
+        return Speech(self.decoder(self.flow.inverse(prior, frame_mask, speaker) * frame_mask, speaker), durations)
+
+    def synthesize(
+        self, tokens: Tensor, speaker: int, *, speed: float = 1.0, noise: float = 0.667, duration_noise: float = 0.8
+    ) -> Tensor:
+        lengths, speakers = tokens.new_tensor([len(tokens)]), tokens.new_tensor([speaker])
+        return self(tokens[None], lengths, speakers, noise, duration_noise, 1 / speed).waves[0, 0]
+
+    def convert_spectra(self, magnitudes: Tensor, frame_lengths: Tensor, sources: Tensor, targets: Tensor) -> Tensor:
+        """Say what the `sources` say in [batch, bins, frames] in the voices of the `targets`."""
+        mask = length_mask(frame_lengths, magnitudes.shape[2])
+        source, target = self.speaker_vectors(sources), self.speaker_vectors(targets)
+        latent, _, _ = self.posterior_encoder(magnitudes, mask, source)
+        return self.decoder(self.flow.inverse(self.flow(latent, mask, source), mask, target) * mask, target)
+
+    def convert(self, wave: Tensor, source: int, target: int) -> Tensor:
+        """Voice conversion of one recording [samples]."""
+        magnitudes = self.spectrogram(wave[None])
+        frames, sources, targets = torch.tensor([[magnitudes.shape[2]], [source], [target]], device=wave.device)
+        return self.convert_spectra(magnitudes, frames, sources, targets)[0, 0]

@@ -1,0 +1,187 @@
+"""How VITS is trained.
+
+Departures from the paper:
+- The generator's and the discriminators' gradients come from one forward, at the same weights. The original
+  updates the discriminators first, and runs them again.
+- A run may begin without the discriminators, or have none, and may add a multi-resolution spectral loss.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+
+from tts_trainer.audio.spectra import Magnitudes
+from tts_trainer.contract import Batch, InputLimits, Losses, Objective, Pass, Phase, ShardContext
+from tts_trainer.models.vits.model import Vits
+from tts_trainer.nn.alignment import durations_to_path, search_durations
+from tts_trainer.nn.discriminators import Discriminators
+from tts_trainer.nn.layers import crop, length_mask
+from tts_trainer.nn.losses import adversarial_loss, discriminator_loss, feature_loss
+from tts_trainer.precision import at_least_float32, full_precision
+
+
+@dataclass(frozen=True)
+class LossWeights:
+    mel: float
+    spectral: float
+    kl: float
+    duration: float
+    adversarial: float
+    feature: float
+
+
+@dataclass(frozen=True)
+class Encoding:
+    """Whole clips, encoded and aligned with their texts."""
+
+    magnitudes: Tensor  # [batch, bins, frames]
+    latent: Tensor  # [batch, channels, frames]
+    speaker: Tensor | None
+    path: Tensor  # [batch, frames, tokens]
+    kl: Tensor  # summed over channels and frames
+    duration_loss: Tensor  # summed over tokens
+
+
+def alignment_scores(latent: Tensor, mean: Tensor, log_std: Tensor) -> Tensor:
+    """The log-density of each frame under each token's Gaussian: [batch, frames, tokens]."""
+    precision, frames = (-2 * log_std).exp(), latent.transpose(1, 2)
+    constant = (0.5 * math.log(2 * math.pi) + log_std + 0.5 * mean.square() * precision).sum(1, keepdim=True)
+    return frames @ (mean * precision) - 0.5 * frames.square() @ precision - constant
+
+
+class VitsObjective(Objective):
+    model: Vits
+
+    def __init__(
+        self,
+        model: Vits,
+        discriminators: Discriminators | None,
+        discriminators_from: float,
+        window_frames: int,
+        spectral_fft_sizes: Sequence[int],
+        weights: LossWeights,
+    ) -> None:
+        super().__init__(model)
+        if not 0 <= discriminators_from < 1:
+            raise ValueError(
+                f"discriminators_from is a share of the run from 0 to below 1, not {discriminators_from}. "
+                "To train without them, pass discriminators=none"
+            )
+        longest = max([model.audio.fft_size, *spectral_fft_sizes])
+        if window_frames * model.audio.hop_length < longest:
+            raise ValueError(f"window_frames ({window_frames}) must cover the longest FFT, of {longest} samples")
+        if weights.spectral and not spectral_fft_sizes:
+            raise ValueError("weights.spectral needs spectral_fft_sizes, such as [256,512,1024]")
+        self.discriminators = discriminators
+        self.discriminators_from = discriminators_from
+        self.window_frames = window_frames
+        self.weights = weights
+        self.resolutions = nn.ModuleList(Magnitudes(size, size, size // 4) for size in spectral_fft_sizes)
+
+    def limits(self) -> InputLimits:
+        audio = self.model.audio
+        return InputLimits(audio.sample_rate, audio.hop_length, self.model.speakers is not None, self.window_frames)
+
+    def parameter_groups(self) -> Mapping[str, Mapping[str, nn.Module]]:
+        generator = {name: part for name, part in self.model.named_children() if name != "spectrogram"}
+        if self.discriminators is None:
+            return {"generator": generator}
+        return {"generator": generator, "discriminator": {"discriminators": self.discriminators}}
+
+    def phases(self) -> Sequence[Phase]:
+        start = 1.0 if self.discriminators is None else self.discriminators_from
+        return [phase for phase in (Phase("reconstruction", start), Phase("adversarial", 1 - start)) if phase.share]
+
+    def passes(self, phase: str, step: int) -> Sequence[Pass]:
+        adversarial = phase == "adversarial"
+        groups = self.parameter_groups()
+        updates = {group: list(groups[group]) for group in (groups if adversarial else ["generator"])}
+        return [Pass("main", partial(self.losses, adversarial=adversarial), updates)]
+
+    def encode(self, batch: Batch) -> Encoding:
+        model = self.model
+        speaker = model.speaker_vectors(batch.speakers)
+        magnitudes = model.spectrogram(batch.waves, batch.sample_lengths)
+        frame_lengths = batch.sample_lengths // model.audio.hop_length
+        frame_mask = length_mask(frame_lengths, magnitudes.shape[2])
+        token_mask = length_mask(batch.token_lengths, batch.tokens.shape[1])
+
+        hidden, mean, log_std = model.text_encoder(batch.tokens, token_mask)
+        latent, _, posterior_log_std = model.posterior_encoder(magnitudes, frame_mask, speaker)
+        flowed = model.flow(latent, frame_mask, speaker)
+
+        with full_precision(latent.device):
+            flowed, mean, log_std = map(at_least_float32, (flowed, mean, log_std))
+            with torch.no_grad():
+                scores = alignment_scores(flowed, mean, log_std)
+            durations = search_durations(scores, frame_lengths, batch.token_lengths)
+            path = durations_to_path(durations, latent.shape[2]).to(mean.dtype)
+            mean, log_std = mean @ path.transpose(1, 2), log_std @ path.transpose(1, 2)
+            kl = log_std - posterior_log_std - 0.5 + 0.5 * (flowed - mean).square() * (-2 * log_std).exp()
+
+        duration_loss = model.duration_predictor.loss(hidden, token_mask, speaker, durations)
+        return Encoding(magnitudes, latent, speaker, path, (kl * frame_mask).sum(), duration_loss.sum())
+
+    def losses(self, batch: Batch, context: ShardContext, adversarial: bool = True) -> Losses:
+        """Every loss of one shard. The decoder and the discriminators see one random window of each clip."""
+        encoding, starts = self.encode(batch), self._window_starts(batch, context)
+        hop, spectrogram, weights = self.model.audio.hop_length, self.model.spectrogram, self.weights
+        share = len(batch) / context.totals.clips
+
+        fake = at_least_float32(self.model.decoder(crop(encoding.latent, starts, self.window_frames), encoding.speaker))
+        real = crop(batch.waves[:, None], starts * hop, self.window_frames * hop)
+        target = spectrogram.log_mel(crop(encoding.magnitudes, starts, self.window_frames))
+        generator = {
+            "mel": weights.mel * share * (spectrogram.log_mel(spectrogram(fake[:, 0])) - target).abs().mean(),
+            "kl": weights.kl * encoding.kl / context.totals.frames,
+            "duration": weights.duration * encoding.duration_loss / context.totals.tokens,
+        }
+        if weights.spectral:
+            distances = [(stft(fake[:, 0]) / stft(real[:, 0])).log().abs().mean() for stft in self.resolutions]
+            generator["spectral"] = weights.spectral * share * torch.stack(distances).mean()
+        if not adversarial or self.discriminators is None:
+            return Losses({"generator": generator})
+
+        # Two calls, so that the generator's backward crosses only the generated half.
+        real_maps, fake_maps = self.discriminators(real), self.discriminators(fake)
+        generator["adversarial"] = weights.adversarial * share * adversarial_loss(fake_maps)
+        generator["feature"] = weights.feature * share * feature_loss(real_maps, fake_maps)
+        discriminator = {"discriminator": share * discriminator_loss(real_maps, fake_maps)}
+        return Losses({"generator": generator, "discriminator": discriminator})
+
+    def validate(self, batch: Batch, context: ShardContext) -> Mapping[str, Tensor]:
+        """Unweighted losses, with the mel error taken over whole clips."""
+        encoding, error = self.encode(batch), batch.waves.new_zeros(())
+        for item in range(len(batch)):  # one at a time: whole waves would need more memory than a training step
+            real, fake = self._reconstructed_mels(batch, encoding, item)
+            error += (real - fake).abs().mean(0).sum()
+        frames, tokens = context.totals.frames, context.totals.tokens
+        return {"mel": error / frames, "kl": encoding.kl / frames, "duration": encoding.duration_loss / tokens}
+
+    def pictures(self, batch: Batch, context: ShardContext) -> Mapping[str, Tensor]:
+        encoding = self.encode(batch)
+        real, fake = self._reconstructed_mels(batch, encoding, 0)
+        alignment = encoding.path[0, : real.shape[1], : int(batch.host.token_lengths[0])].T
+        return {"alignment": alignment, "spectrogram/recording": real, "spectrogram/reconstruction": fake}
+
+    def _window_starts(self, batch: Batch, context: ShardContext) -> Tensor:
+        frames = batch.host.sample_lengths.numpy() // self.model.audio.hop_length
+        if frames.min() < self.window_frames:
+            raise ValueError(
+                f"{batch.clips[frames.argmin()]} has under {self.window_frames} frames. Pad it with zeros."
+            )
+        starts = context.rng.integers(0, frames - self.window_frames, endpoint=True)
+        return torch.from_numpy(starts).to(batch.waves.device, non_blocking=True)
+
+    def _reconstructed_mels(self, batch: Batch, encoding: Encoding, item: int) -> tuple[Tensor, Tensor]:
+        frames, spectrogram = (
+            int(batch.host.sample_lengths[item]) // self.model.audio.hop_length,
+            self.model.spectrogram,
+        )
+        speaker = None if encoding.speaker is None else encoding.speaker[item, None]
+        wave = self.model.decoder(encoding.latent[item, None, :, :frames], speaker)
+        return spectrogram.log_mel(encoding.magnitudes[item, :, :frames]), spectrogram.log_mel(spectrogram(wave[0])[0])
