@@ -3,7 +3,7 @@
 import logging
 import sys
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from rich.console import Console
@@ -23,6 +23,12 @@ class _TerminalHandler(logging.Handler):
             print(f"{record.levelname.lower()}: {message}", file=sys.stderr, flush=True)
 
 
+class _FileHandler(logging.FileHandler):
+    def handleError(self, record: logging.LogRecord) -> None:
+        PACKAGE_LOGGER.removeHandler(self)
+        PACKAGE_LOGGER.warning("%s cannot be written, and ends here: %s", self.baseFilename, sys.exception())
+
+
 def show_messages(level: int = logging.INFO) -> None:
     """Print the package's messages from `level` up: news to standard output, warnings to standard error."""
     PACKAGE_LOGGER.setLevel(level)
@@ -34,14 +40,12 @@ def show_messages(level: int = logging.INFO) -> None:
 @contextmanager
 def log_to(path: Path) -> Iterator[None]:
     """Also append the package's messages to a file."""
-    handler = logging.FileHandler(path, encoding="utf-8", errors="backslashreplace")
+    handler = _FileHandler(path, encoding="utf-8", errors="backslashreplace")
     handler.setFormatter(logging.Formatter("%(asctime)s %(levelname)s %(message)s"))
     PACKAGE_LOGGER.addHandler(handler)
     try:
         yield
     finally:
         PACKAGE_LOGGER.removeHandler(handler)
-        try:
+        with suppress(OSError):  # each message was flushed, so the handler has already reported this
             handler.close()
-        except OSError as error:
-            PACKAGE_LOGGER.warning("The end of %s could not be written: %s", path, error)

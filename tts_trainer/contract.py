@@ -142,7 +142,7 @@ class Objective(nn.Module, ABC):
 
     @abstractmethod
     def parameter_groups(self) -> Mapping[str, Mapping[str, nn.Module]]:
-        """Group -> its parts by name. A group has one optimiser, set up by the config's `optimizer.<group>`."""
+        """Group -> its parts by name. A group has one optimiser, and one loss in a pass."""
 
     @abstractmethod
     def passes(self, phase: str, step: int) -> Sequence[Pass]:

@@ -38,4 +38,6 @@ def suggest(word: str, choices: Iterable[str], most: int = 20) -> str:
     close = get_close_matches(word, known, n=1)
     guess = f"Did you mean {close[0]!r}? " if close else ""
     rest = f" and {len(known) - most} more" if len(known) > most else ""
+    if not (most and known):
+        return guess.strip()
     return f"{guess}Choose from: {', '.join(known[:most])}{rest}."

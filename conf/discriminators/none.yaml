@@ -1,0 +1,2 @@
+# @package objective
+discriminators: null

@@ -1,0 +1,51 @@
+# @package _global_
+# VITS at the paper's size.
+defaults:
+  - /audio: 22khz
+  - /decoder: hifigan
+  - /durations: stochastic
+  - /discriminators: hifigan
+  - _self_
+
+family: vits
+
+model:
+  _target_: tts_trainer.models.vits.Vits
+  speaker_channels: 256  # 0: one speaker
+  text_encoder:
+    _target_: tts_trainer.models.vits.TextEncoder
+    channels: 192
+    latent_channels: 192
+    inner_channels: 768
+    heads: 2
+    layers: 6
+    kernel: 3
+    window: 4
+    dropout: 0.1
+  posterior_encoder:
+    _target_: tts_trainer.models.vits.PosteriorEncoder
+    channels: ${model.text_encoder.channels}
+    latent_channels: ${model.text_encoder.latent_channels}
+    kernel: 5
+    layers: 16
+    speaker_channels: ${model.speaker_channels}
+    log_input: false
+  flow:
+    _target_: tts_trainer.models.vits.Flow
+    channels: ${model.text_encoder.channels}
+    latent_channels: ${model.text_encoder.latent_channels}
+    kernel: 5
+    layers: 4
+    couplings: 4
+    speaker_channels: ${model.speaker_channels}
+
+objective:
+  _target_: tts_trainer.models.vits.VitsObjective
+  discriminators_from: 0.0  # the share of the run that passes without them
+  window_frames: 32  # of each clip, for the decoder
+  spectral_fft_sizes: []
+  weights: {mel: 45, spectral: 0, kl: 1, duration: 1, adversarial: 1, feature: 2}
+
+synthesis:
+  noise: 0.667
+  duration_noise: 0.8

@@ -1,0 +1,58 @@
+# The keys of `train` and `check`. A size and then a recipe change these values, and overrides change those.
+defaults:
+  - _self_
+  - data: default
+  - text: default
+  - model: vits
+  - sizes: null  # chosen through the key `size`
+  - stored_recipe: null  # chosen through the key `recipe`
+
+size: auto  # tiny on the demo corpus, base on any other
+seed: 1234
+run_dir: runs/${recipe}
+init_from: null  # weights to start from, with counters at zero; ignored on resume
+report: null  # where `check` writes its report
+
+batch:
+  seconds: 120  # padded audio in one shard
+  shards: auto  # shards in one step: the device count at first start
+
+trainer:
+  accelerator: auto  # cuda if there is a GPU, else cpu
+  devices: auto  # on each node: a count, or GPU numbers such as [0,2]; auto is every GPU, or one CPU process
+  num_nodes: auto  # as torchrun or SLURM says
+  strategy: ddp  # ddp: a process for each device; dp: a thread for each
+  precision: auto  # fp32, bf16, fp16 or fp64; auto is the fastest that the hardware has
+  deterministic: false  # deterministic CUDA kernels: slower, and a resume is then exact
+  max_steps: 800000
+  schedule_steps: auto  # the steps that phases and schedules spread over: max_steps at first start
+  max_time: null  # save and stop this long after the command began, such as 90m, 12h or 12:00:00
+  max_restarts: 5  # in a row, without a new checkpoint in between
+  max_skips: 5  # non-finite updates in a row that stop the run
+  stall_seconds: 600  # a rank that is silent for this long counts as dead
+  rehearse: true  # try the largest shard, every phase, validation and a save before a new run
+
+optimizer:  # AdamW
+  lr: 2.0e-4
+  betas: [0.8, 0.99]
+  eps: 1.0e-9
+  weight_decay: 0.01
+  clip_norm: 1000  # of each parameter group's gradient
+  overrides: {}  # for a group or a part: +optimizer.overrides.discriminator.lr=1e-4
+  frozen: []  # parts that are not trained, such as [text_encoder]
+
+schedule:  # of the learning rate
+  shape: exponential  # or cosine
+  warmup: 0.0  # share of the run
+  final: 0.15  # share of the first rate that is left at the end
+
+checkpoint:  # each save also validates, and refreshes the voice and the samples
+  every_steps: 5000
+  every_minutes: 20
+  keep: 3  # the latest ones; the best is kept too
+
+log:
+  every_steps: 50
+  sample_speakers: 32  # how many speakers get samples
+
+synthesis: {}  # the voice's default options

@@ -1,0 +1,3 @@
+# VITS for one speaker.
+model:
+  speaker_channels: 0

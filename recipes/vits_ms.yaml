@@ -1,0 +1,3 @@
+# VITS for any number of speakers.
+defaults:
+  - override /model: vits

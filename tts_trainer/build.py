@@ -1,0 +1,139 @@
+"""From plain config values to objects, with a clear error for each key or value that a constructor does not take."""
+
+import inspect
+import math
+import types
+import typing
+from collections import abc
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import is_dataclass
+from importlib import import_module
+from typing import Any, Literal, TypeVar
+
+from tts_trainer.errors import ConfigError, UserError, suggest
+
+TARGET = "_target_"
+NETWORK_PACKAGES = ("tts_trainer.models.", "tts_trainer.nn.")
+T = TypeVar("T")
+Resolver = Callable[[str], type]
+
+
+def build(spec: Mapping[str, Any], where: str, facts: Mapping[str, Any], resolve: Resolver | None = None) -> Any:
+    """Construct the class that `spec` names as its `_target_`, with the other keys as arguments.
+
+    Nested specs are built too. A constructor at any depth that has a parameter named in `facts` is given that fact.
+    """
+    return _Builder(facts, resolve or import_class).value(spec, Any, where)
+
+
+def parse(kind: type[T], values: Mapping[str, Any], where: str = "") -> T:
+    """A settings class from a mapping. Specs inside it stay plain mappings."""
+    return _Builder({}, None).construct(kind, values, where)
+
+
+def import_class(path: str) -> type:
+    module, _, name = path.rpartition(".")
+    try:
+        found = getattr(import_module(module), name)
+    except (ModuleNotFoundError, AttributeError, ValueError) as error:
+        raise ConfigError(f"The class {path} cannot be imported: {error}.") from error
+    if not isinstance(found, type):
+        raise ConfigError(f"{path} is not a class.")
+    return found
+
+
+def trusted_resolver(allowed: Collection[type]) -> Resolver:
+    """For specs that come from a file: only this package's networks, and the classes that the caller lists."""
+
+    def resolve(path: str) -> type:
+        for kind in allowed:
+            if path.rpartition(".")[2] == kind.__name__:
+                return kind
+        if path.startswith(NETWORK_PACKAGES) and (found := import_class(path)).__module__.startswith(NETWORK_PACKAGES):
+            return found
+        raise UserError(
+            f"The file names the class {path}, which is not one of this package's networks, and loading never runs "
+            "code that a file chooses. If you trust that class, import it and call Voice.load(path, allow=[TheClass])."
+        )
+
+    return resolve
+
+
+class _Builder:
+    def __init__(self, facts: Mapping[str, Any], resolve: Resolver | None) -> None:
+        self.facts, self.resolve = facts, resolve
+
+    def construct(self, kind: type[T], values: Mapping[str, Any], where: str) -> T:
+        prefix = f"{where}." if where else ""
+        declared = inspect.signature(kind).parameters.values()
+        named = {item.name: item for item in declared if item.kind not in (item.VAR_KEYWORD, item.VAR_POSITIONAL)}
+        takes_any = any(item.kind == item.VAR_KEYWORD for item in declared)
+        facts = {name: fact for name, fact in self.facts.items() if name in named}
+        keys = [name for name in named if name not in facts]
+        for key in values:
+            if key in self.facts:
+                raise ConfigError(f"{prefix}{key} is derived, never typed in. Remove it.")
+            if key not in keys and not takes_any:
+                raise ConfigError(f"Unknown key {prefix}{key}. {suggest(str(key), keys)}")
+        if missing := [prefix + key for key in keys if key not in values and named[key].default is named[key].empty]:
+            raise ConfigError(f"The config lacks {', '.join(missing)}.")
+
+        hints = _type_hints(kind)
+        arguments = {key: self.value(item, hints.get(key, Any), prefix + key) for key, item in values.items()}
+        try:
+            return kind(**facts, **arguments)
+        except ValueError as error:
+            raise ConfigError(f"In {where or 'the config'}: {str(error).rstrip('.')}.") from error
+
+    def value(self, value: Any, hint: Any, where: str) -> Any:
+        if self.resolve and isinstance(value, Mapping) and TARGET in value:
+            arguments = {key: item for key, item in value.items() if key != TARGET}
+            return self.construct(self.resolve(str(value[TARGET])), arguments, where)
+        options = typing.get_args(hint) if typing.get_origin(hint) in (typing.Union, types.UnionType) else (hint,)
+        for option in options:
+            if _fits(value, option):
+                return self._convert(value, option, where)
+        raise ConfigError(f"{where} must be {' or '.join(map(_describe, options))}, not {value!r}.")
+
+    def _convert(self, value: Any, hint: Any, where: str) -> Any:
+        inner = typing.get_args(hint)
+        if isinstance(value, Mapping):
+            if isinstance(hint, type) and is_dataclass(hint):
+                return self.construct(hint, value, where)
+            return {key: self.value(item, inner[1] if inner else Any, f"{where}.{key}") for key, item in value.items()}
+        if isinstance(value, list | tuple):
+            item_hint = inner[0] if len(set(inner) - {...}) == 1 else Any
+            items = [self.value(item, item_hint, f"{where}[{index}]") for index, item in enumerate(value)]
+            return tuple(items) if typing.get_origin(hint) is tuple else items
+        return hint(value) if hint in (int, float) else value
+
+
+def _type_hints(kind: type) -> dict[str, Any]:
+    try:
+        return typing.get_type_hints(kind if is_dataclass(kind) else inspect.getattr_static(kind, "__init__"))
+    except NameError:  # annotated with names that only a type checker sees
+        return {}
+
+
+def _fits(value: Any, hint: Any) -> bool:
+    origin = typing.get_origin(hint) or hint
+    if origin is Literal:
+        return value in typing.get_args(hint)
+    if origin in (int, float):
+        number = isinstance(value, int | float) and not isinstance(value, bool) and math.isfinite(value)
+        return number and (origin is float or float(value).is_integer())  # 1e6 arrives as a float
+    if origin in (list, tuple, abc.Sequence):
+        return isinstance(value, list | tuple)
+    if origin in (dict, abc.Mapping) or is_dataclass(origin):
+        return isinstance(value, Mapping)
+    return origin is Any or not isinstance(origin, type) or isinstance(value, origin)
+
+
+def _describe(hint: Any) -> str:
+    origin = typing.get_origin(hint) or hint
+    if origin is Literal:
+        return " or ".join(map(str, typing.get_args(hint)))
+    if origin in (list, tuple, abc.Sequence):
+        return "a list such as [a,b]"
+    names = {int: "a whole number", float: "a number", str: "text", bool: "true or false", type(None): "null"}
+    return names.get(origin, "a section of keys")

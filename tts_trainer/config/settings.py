@@ -1,0 +1,167 @@
+"""The keys of a training config, with their types and ranges. Their defaults and meanings are in conf/."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from tts_trainer.data.settings import DataSettings
+from tts_trainer.errors import suggest
+from tts_trainer.text.settings import TextSettings
+
+Auto = Literal["auto"]
+PRECISIONS = ("auto", "fp32", "bf16", "fp16", "fp64")
+LIGHTNING_PRECISIONS = {
+    **dict.fromkeys(["32", "32-true", "float32"], "fp32"),
+    **dict.fromkeys(["64", "64-true", "float64"], "fp64"),
+    **dict.fromkeys(["16", "16-mixed", "float16"], "fp16"),
+    **dict.fromkeys(["bf16-mixed", "bfloat16"], "bf16"),
+}
+
+
+def require_at_least(settings: object, least: float, *names: str, exclusive: bool = False) -> None:
+    for name in names:
+        value = getattr(settings, name)
+        if isinstance(value, int | float) and (value <= least if exclusive else value < least):
+            raise ValueError(f"{name} must be {'above' if exclusive else 'at least'} {least}, not {value}")
+
+
+def parse_seconds(duration: float | str) -> float:
+    """Seconds, from a number of them, from 90m or 1h30m, or from [[days:]hours:]minutes:seconds."""
+    text, units = str(duration), {"s": 1, "m": 60, "h": 3600, "d": 86400}
+    if re.fullmatch(r"(\d+:){0,3}\d+(\.\d+)?", text):
+        return sum(float(part) * unit for part, unit in zip(reversed(text.split(":")), units.values(), strict=False))
+    if re.fullmatch(r"(\d+(\.\d+)?[smhd])+", text):
+        return sum(float(amount) * units[unit] for amount, unit in re.findall(r"([\d.]+)([smhd])", text))
+    raise ValueError(f"{text!r} is not a length of time. Write seconds, or 90m, 12h, 1d or 12:00:00")
+
+
+@dataclass
+class TrainerSettings:
+    accelerator: Literal["auto", "cpu", "cuda", "gpu"]
+    devices: int | list[int] | Auto
+    num_nodes: int | Auto
+    strategy: Literal["ddp", "dp"]
+    precision: str | int
+    deterministic: bool
+    max_steps: int
+    schedule_steps: int | Auto
+    max_time: float | str | None
+    max_restarts: int
+    max_skips: int
+    stall_seconds: float
+    rehearse: bool
+
+    def __post_init__(self) -> None:
+        require_at_least(self, 1, "devices", "num_nodes", "max_steps", "schedule_steps", "max_skips", "stall_seconds")
+        require_at_least(self, 0, "max_restarts")
+        if isinstance(self.devices, list) and not (
+            len(set(self.devices)) == len(self.devices) > 0 <= min(self.devices)
+        ):
+            raise ValueError(f"devices must be a count, or a list of different GPU numbers, not {self.devices}")
+        self.precision = LIGHTNING_PRECISIONS.get(str(self.precision), str(self.precision))
+        if self.precision not in PRECISIONS:
+            raise ValueError(f"there is no precision {self.precision!r}. {suggest(self.precision, PRECISIONS)}")
+        if self.max_time is not None:
+            self.max_time = parse_seconds(self.max_time)
+
+
+@dataclass
+class BatchSettings:
+    seconds: float
+    shards: int | Auto
+
+    def __post_init__(self) -> None:
+        require_at_least(self, 0, "seconds", "shards", exclusive=True)
+
+
+@dataclass
+class OptimizerOverride:
+    """Settings for one parameter group or part. None keeps the common value."""
+
+    lr: float | None = None
+    betas: list[float] | None = None
+    eps: float | None = None
+    weight_decay: float | None = None
+
+    def __post_init__(self) -> None:
+        require_at_least(self, 0, "lr", "eps", "weight_decay")
+        if self.betas is not None and (len(self.betas) != 2 or not all(0 <= beta < 1 for beta in self.betas)):
+            raise ValueError(f"betas must be two numbers from 0 to below 1, not {self.betas}")
+
+
+@dataclass
+class OptimizerSettings:
+    lr: float
+    betas: list[float]
+    eps: float
+    weight_decay: float
+    clip_norm: float | None
+    overrides: dict[str, OptimizerOverride]
+    frozen: list[str]
+
+    def __post_init__(self) -> None:
+        OptimizerOverride(self.lr, self.betas, self.eps, self.weight_decay)
+        require_at_least(self, 0, "clip_norm", exclusive=True)
+
+
+@dataclass
+class ScheduleSettings:
+    shape: Literal["exponential", "cosine"]
+    warmup: float
+    final: float
+
+    def __post_init__(self) -> None:
+        require_at_least(self, 0, "final", exclusive=True)
+        if not 0 <= self.warmup < 1:
+            raise ValueError(f"warmup is a share of the run from 0 to below 1, not {self.warmup}")
+
+
+@dataclass
+class CheckpointSettings:
+    every_steps: int | None
+    every_minutes: float | None
+    keep: int
+
+    def __post_init__(self) -> None:
+        require_at_least(self, 0, "every_steps", "every_minutes", "keep", exclusive=True)
+
+
+@dataclass
+class LogSettings:
+    every_steps: int
+    sample_speakers: int
+
+    def __post_init__(self) -> None:
+        require_at_least(self, 1, "every_steps")
+        require_at_least(self, 0, "sample_speakers")
+
+
+@dataclass
+class TrainConfig:
+    recipe: str
+    family: str
+    size: str | None
+    seed: int
+    run_dir: str
+    init_from: str | None
+    report: str | None
+    data: DataSettings
+    text: TextSettings
+    batch: BatchSettings
+    trainer: TrainerSettings
+    optimizer: OptimizerSettings
+    schedule: ScheduleSettings
+    checkpoint: CheckpointSettings
+    log: LogSettings
+    audio: dict[str, Any]
+    model: dict[str, Any]
+    objective: dict[str, Any]
+    synthesis: dict[str, Any]
+
+    def __post_init__(self) -> None:
+        require_at_least(self, 0, "seed")
+
+    @property
+    def run_path(self) -> Path:
+        return Path(self.run_dir).expanduser()

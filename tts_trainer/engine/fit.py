@@ -1,0 +1,53 @@
+"""Training a prepared run to its end, or to a signal."""
+
+import logging
+import signal
+from contextlib import ExitStack
+
+from lightning.pytorch import Callback
+
+from tts_trainer.data.loader import step_loader
+from tts_trainer.data.workers import WorkerBudget
+from tts_trainer.engine.board import Board, quiet_writer_thread
+from tts_trainer.engine.loop import run_loop
+from tts_trainer.engine.progress import Reporter
+from tts_trainer.engine.run import Run
+from tts_trainer.engine.saving import Saver
+from tts_trainer.engine.signals import noted_signals
+from tts_trainer.engine.summary import log_end
+from tts_trainer.errors import Stopped
+
+logger = logging.getLogger(__name__)
+
+
+def fit(run: Run, workers: WorkerBudget, deadline: float | None) -> None:
+    group, done = run.group, run.step >= run.config.trainer.max_steps
+    board = Board(run.folder.tensorboard, run.step) if group.is_leader else None
+    with ExitStack() as stack:
+        signals = stack.enter_context(noted_signals())
+        stack.enter_context(quiet_writer_thread())
+        saver = Saver(run, board, signals, deadline)
+        callbacks: list[Callback] = [saver]
+        if board is not None:
+            callbacks.insert(0, reporter := Reporter(run, board))
+            stack.callback(reporter.close)
+        if run.step:
+            unheard = done and not (run.folder.samples_of(run.step) / "texts.txt").exists()
+            with run.heartbeat.while_alive():
+                group.on_leader(lambda: saver.publish(with_samples=unheard))
+        if not done:
+            loader = step_loader(
+                run.corpus.train,
+                run.plan,
+                first_step=run.step,
+                rank=group.rank,
+                ranks=group.ranks,
+                workers=workers.per_rank,
+                pin_memory=run.stepper.replicas.devices[0].type == "cuda",
+            )
+            run_loop(run, loader, board, callbacks)
+    if saver.stop_signal:
+        name = signal.Signals(saver.stop_signal).name
+        logger.info("Stopped by %s at step %d. Repeat the command to resume.", name, run.step)
+        raise Stopped(saver.stop_signal)
+    log_end(run)

@@ -1,0 +1,59 @@
+"""`init_from`: starting a run from stored weights, with an account of every tensor."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable, Mapping
+
+import torch
+from torch import Tensor, nn
+
+from tts_trainer.contract import Objective
+from tts_trainer.errors import ConfigError
+
+logger = logging.getLogger(__name__)
+
+
+def load_initial_weights(objective: Objective, weights: Mapping[str, Tensor], source: str) -> None:
+    """Tables may have grown by rows, and whole networks may be new. Any other mismatch is an error."""
+    own = objective.state_dict()
+    tables = {f"{name}.weight" for name, module in objective.named_modules() if isinstance(module, nn.Embedding)}
+    shared = [key for key in own if key in weights]
+    grown = [key for key in shared if key in tables and _has_more_rows(own[key], weights[key])]
+    fresh, unused = [key for key in own if key not in weights], [key for key in weights if key not in own]
+
+    loaded_networks = set(map(_network, shared))
+    faults = [
+        *(
+            f"{key} is {list(weights[key].shape)} there and {list(own[key].shape)} here"
+            for key in shared
+            if weights[key].shape != own[key].shape and key not in grown
+        ),
+        *(f"{key} is missing there" for key in fresh if _network(key) in loaded_networks),
+        *(f"{key} has no place here" for key in unused if key.startswith("model.") or _network(key) in loaded_networks),
+    ]
+    if faults or not shared:
+        raise ConfigError(
+            f"init_from={source} does not fit this model, in {len(faults)} tensor(s): {'; '.join(faults[:3])}. "
+            "Use the recipe, size and parts that it was trained with."
+        )
+
+    rows = {key: torch.cat([weights[key].to(own[key]), own[key][len(weights[key]) :]]) for key in grown}
+    objective.load_state_dict({**own, **{key: weights[key] for key in shared}, **rows})
+    logger.info("Loaded from %s: %s", source, _tally(shared))
+    for key in grown:
+        logger.info("Grown: %s, from %d rows to %d", key, len(weights[key]), len(own[key]))
+    for heading, keys in (("Left fresh", fresh), ("Not needed", unused)):
+        if keys:
+            logger.info("%s: %s", heading, _tally(keys))
+
+
+def _has_more_rows(table: Tensor, stored: Tensor) -> bool:
+    return table.shape[1:] == stored.shape[1:] and len(table) > len(stored)
+
+
+def _network(key: str) -> str:
+    return key.removeprefix("model.").partition(".")[0]
+
+
+def _tally(keys: Iterable[str]) -> str:
+    return ", ".join(f"{network} ({count} tensors)" for network, count in Counter(map(_network, keys)).items())

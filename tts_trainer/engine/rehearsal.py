@@ -1,0 +1,83 @@
+"""Before a new run: try what would otherwise fail hours in, and then undo it."""
+
+import logging
+import shutil
+from dataclasses import replace
+
+from tts_trainer.checkpoint import read_checkpoint, write_checkpoint
+from tts_trainer.data.loader import LoadedStep
+from tts_trainer.engine.faults import GIB, is_out_of_memory, memory_report
+from tts_trainer.engine.group import Group
+from tts_trainer.engine.optimizers import build_optimizers
+from tts_trainer.engine.run import Run
+from tts_trainer.engine.saving import Saver
+from tts_trainer.engine.stepper import Stepper
+from tts_trainer.errors import ConfigError
+from tts_trainer.files import PARTIAL_SUFFIX
+
+logger = logging.getLogger(__name__)
+
+
+def rehearse(run: Run) -> None:
+    """Each device takes the largest shard through every phase, with optimisers of its own. The run is unchanged."""
+    real, objective = run.stepper, run.stepper.replicas.primary
+    initial = {name: tensor.to("cpu", copy=True) for name, tensor in objective.state_dict().items()}
+    optimizers = build_optimizers(objective, run.config.optimizer, "fp32")  # unscaled, so that the first update counts
+    stepper = Stepper(real.replicas, optimizers, Group(), real.timeline, real.seed, real.frozen)
+    trial = replace(run, stepper=stepper)
+    saver, doing = Saver(trial, None, (), None), "validation"
+    try:
+        for phase, start in zip(real.timeline.phases, real.timeline.starts, strict=True):
+            doing = f"phase {phase.name}"
+            _take_largest_step(trial, start)
+        doing = "validation"
+        saver.validator.scores(run.group)
+        saver.validator.pictures()
+        saver.speak_samples(min(1, run.config.log.sample_speakers))
+    except (RuntimeError, MemoryError) as error:
+        if not is_out_of_memory(error):
+            raise
+        raise ConfigError(
+            f"Out of memory in the rehearsal of {doing}. {_smaller_shards(run)} {memory_report()}"
+        ) from error
+    run.group.on_leader(lambda: _try_saving(trial))
+    objective.load_state_dict(initial)
+    logger.info("Rehearsed the largest shard in every phase, validation and a save.")
+
+
+def _take_largest_step(trial: Run, step: int) -> None:
+    largest, devices = trial.plan.largest(), trial.stepper.replicas.devices
+    batch = trial.corpus.train.batch(largest.shards[0].indices, largest.shards[0].frames)
+    # On a GPU the peak comes later: with the optimiser's state, and with an earlier shard's gradients.
+    for shards in (1, 2) if devices[0].type == "cuda" else (1,):
+        outcome = trial.stepper.step(
+            LoadedStep(step, largest.totals, dict.fromkeys(range(shards * len(devices)), batch))
+        )
+        for problem in outcome.problems:
+            logger.warning("The rehearsal met non-finite values: %s.", problem)
+
+
+def _try_saving(trial: Run) -> None:
+    path = trial.folder.checkpoints / f".rehearsal{PARTIAL_SUFFIX}"
+    write_checkpoint(path, trial.state_dict())
+    try:
+        read_checkpoint(path)
+        needed = path.stat().st_size * (trial.config.checkpoint.keep + 2)  # with the best, and the one being written
+    finally:
+        path.unlink()
+    if needed > (free := shutil.disk_usage(path.parent).free):
+        logger.warning(
+            "The checkpoints will need %.1f GiB, and the disk has %.1f GiB free. Free some, or lower checkpoint.keep.",
+            *(needed / GIB, free / GIB),
+        )
+
+
+def _smaller_shards(run: Run) -> str:
+    limits, seconds = run.corpus.limits, run.config.batch.seconds / 2
+    longest = run.corpus.train.frames.max() * limits.hop_length / limits.sample_rate
+    advice = (
+        f"For the same audio per step, use batch.seconds={seconds:g} batch.shards={2 * int(run.config.batch.shards)}."
+    )
+    if longest > seconds:
+        advice += f" A clip of {longest:.1f} s still needs a shard of its own: data.max_seconds leaves such clips out."
+    return advice

@@ -1,0 +1,65 @@
+"""What a rank tells its supervisor, through a small file: that it lives, how far it is, and why it failed."""
+
+import json
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from tts_trainer.files import write_text
+
+
+@dataclass(frozen=True)
+class Status:
+    beats: int = 0
+    step: int | None = None  # the step in progress, counted from 1
+    clips: list[str] = field(default_factory=list)  # this rank's share of that step
+    saved_step: int = 0
+    failure: str | None = None
+    failed_at: float = 0.0
+    exit_status: int | None = None  # set when a restart would only repeat the failure
+    details: str = ""
+
+    @classmethod
+    def read(cls, path: Path) -> "Status":
+        try:
+            return cls(**json.loads(path.read_text(encoding="utf-8")))
+        except (FileNotFoundError, PermissionError):  # not written yet, or on Windows being replaced
+            return cls()
+
+
+class Heartbeat:
+    """Without a path, it only remembers the status."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        self.path, self.status = path, Status()
+        self._lock = threading.Lock()
+
+    def beat(self, **changes: Any) -> None:
+        with self._lock:
+            self.status = replace(self.status, beats=self.status.beats + 1, **changes)
+            if self.path is not None:
+                write_text(self.path, json.dumps(asdict(self.status)), durable=False)
+
+    def fail(self, failure: str, exit_status: int | None, details: str = "") -> None:
+        self.beat(failure=failure, exit_status=exit_status, details=details, failed_at=time.time())
+
+    @contextmanager
+    def while_alive(self) -> Iterator[None]:
+        """Beat from a thread, through work that has no time limit, such as the first check of a corpus."""
+        done = threading.Event()
+
+        def keep_beating() -> None:
+            while not done.wait(0.5):
+                self.beat()
+
+        thread = threading.Thread(target=keep_beating, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            done.set()
+            thread.join()

@@ -1,0 +1,34 @@
+"""Phases and the learning rate, as functions of the step alone."""
+
+import math
+from bisect import bisect_right
+from collections.abc import Sequence
+from itertools import accumulate
+
+from tts_trainer.config.settings import ScheduleSettings
+from tts_trainer.contract import Phase
+
+
+class Timeline:
+    """Spreads the phases over `steps`, at least one each. Past the end, the last phase and the last rate go on."""
+
+    def __init__(self, phases: Sequence[Phase], schedule: ScheduleSettings, steps: int) -> None:
+        self.phases, self.schedule, self.steps = list(phases), schedule, steps
+        ends = list(accumulate(phase.share for phase in phases))
+        self.starts = [0]
+        for index, end in enumerate(ends[:-1], start=1):
+            latest = steps - (len(phases) - index)
+            self.starts.append(max(self.starts[-1] + 1, min(round(steps * end / ends[-1]), latest)))
+
+    def phase_at(self, step: int) -> Phase:
+        return self.phases[bisect_right(self.starts, step) - 1]
+
+    def begins_phase(self, step: int) -> bool:
+        return step in self.starts
+
+    def rate_factor(self, step: int) -> float:
+        progress, final = min(step / self.steps, 1.0), self.schedule.final
+        warmup = min(1.0, (step + 1) / max(1.0, self.schedule.warmup * self.steps))
+        if self.schedule.shape == "cosine":
+            return warmup * (final + (1 - final) * (1 + math.cos(math.pi * progress)) / 2)
+        return warmup * final**progress

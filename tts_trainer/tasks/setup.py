@@ -1,0 +1,40 @@
+"""From a config to the objects of a run."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+
+from tts_trainer.build import build
+from tts_trainer.config.settings import TrainConfig
+from tts_trainer.contract import InputLimits, Objective
+from tts_trainer.data.corpus import Corpus
+from tts_trainer.errors import ConfigError
+from tts_trainer.randomness import seeded
+from tts_trainer.voice import check_options
+from tts_trainer.voice_files import VoiceDescription, build_model, derived_facts
+
+
+def input_limits(config: TrainConfig) -> InputLimits:
+    """What the recipe can train on. This also finds the model's mistakes, before any corpus is read."""
+    return _build_objective(config, derived_facts(config.audio, symbols=range(256), speakers=["a", "b"])).limits()
+
+
+def describe_voice(config: TrainConfig, corpus: Corpus) -> VoiceDescription:
+    tokenizer, speakers = corpus.tokenizer.to_dict(), list(corpus.speakers)
+    return VoiceDescription(config.family, config.audio, config.model, tokenizer, speakers, config.synthesis)
+
+
+def build_objective(config: TrainConfig, voice: VoiceDescription) -> Objective:
+    """The model and its objective, with the initial weights that the seed determines."""
+    return _build_objective(config, voice.facts())
+
+
+def _build_objective(config: TrainConfig, facts: Mapping[str, Any]) -> Objective:
+    with seeded(torch.device("cpu"), config.seed):
+        model = build_model(config.model, facts)
+        objective = build(config.objective, "objective", {**facts, "model": model})
+    if not isinstance(objective, Objective):
+        raise ConfigError("objective._target_ must name a subclass of tts_trainer.contract.Objective.")
+    check_options(model, config.synthesis)
+    return objective

@@ -1,0 +1,134 @@
+"""One rank's part in `train`: find the checkpoint, check the corpus, build the run, and fit it."""
+
+import logging
+from contextlib import ExitStack
+from dataclasses import asdict
+from pathlib import Path
+
+import torch
+
+from tts_trainer.build import parse
+from tts_trainer.config.settings import TrainConfig
+from tts_trainer.contract import Objective
+from tts_trainer.data.corpus import Corpus, prepare_corpus
+from tts_trainer.data.plan import StepPlan
+from tts_trainer.data.workers import worker_budget
+from tts_trainer.engine.checkpoints import Checkpoints, Latest
+from tts_trainer.engine.cluster import Placement
+from tts_trainer.engine.fit import fit
+from tts_trainer.engine.group import Group, join_group
+from tts_trainer.engine.hardware import Precision, best_precision, choose_devices, tuned_torch
+from tts_trainer.engine.initial_weights import load_initial_weights
+from tts_trainer.engine.optimizers import build_optimizers
+from tts_trainer.engine.rehearsal import rehearse
+from tts_trainer.engine.replicas import Replicas
+from tts_trainer.engine.resume import reconcile, settle, way_forward
+from tts_trainer.engine.run import Run
+from tts_trainer.engine.run_folder import RunFolder
+from tts_trainer.engine.status import Heartbeat
+from tts_trainer.engine.stepper import Stepper
+from tts_trainer.engine.summary import log_start
+from tts_trainer.engine.timeline import Timeline
+from tts_trainer.errors import DataError, UserError
+from tts_trainer.tasks.setup import build_objective, describe_voice, input_limits
+from tts_trainer.text.tokenizer import Tokenizer
+from tts_trainer.voice_files import VoiceDescription, read_voice
+
+logger = logging.getLogger(__name__)
+
+
+def train_rank(config: TrainConfig, placement: Placement, heartbeat: Heartbeat, deadline: float | None) -> None:
+    devices = choose_devices(config.trainer, placement)
+    with ExitStack() as stack:
+        stack.enter_context(tuned_torch(devices, placement.local_ranks, config.trainer.deterministic))
+        with heartbeat.while_alive():  # a first check of the corpus may take hours, so it precedes the rendezvous
+            run, latest = _prepare(config, placement, devices, heartbeat)
+            run.stepper.group = stack.enter_context(join_group(placement, devices[0], config.trainer.stall_seconds))
+            _require_same_start(run)
+            run.group.on_leader(lambda: _open_folder(run, latest))
+            seconds = config.batch.seconds
+            workers = worker_budget(
+                config.data.workers, local_ranks=placement.local_ranks, corpus=run.corpus, shard_seconds=seconds
+            )
+            if run.step < config.trainer.max_steps:
+                log_start(run, workers)
+            if run.step == 0 and config.trainer.rehearse:
+                rehearse(run)
+        fit(run, workers, deadline)
+
+
+def _prepare(
+    config: TrainConfig, placement: Placement, devices: list[torch.device], heartbeat: Heartbeat
+) -> tuple[Run, Latest]:
+    folder = RunFolder(config.run_path)
+    checkpoints = Checkpoints(folder.checkpoints)
+    latest = checkpoints.latest()
+    stored, latest.contents = latest.contents, {}
+    config = settle(config, stored.get("config"), placement.ranks * len(devices), best_precision(devices[0]))
+    initial, base = None, None
+    if stored:
+        reconcile(config, stored["config"])
+        base = parse(VoiceDescription, stored["voice"])
+    else:
+        folder.require_unused()
+        initial = read_voice(Path(config.init_from).expanduser()) if config.init_from else None
+        base = initial.description if initial else None
+
+    corpus = _read_corpus(config, base, report_dir=folder.path if placement.rank == 0 and not stored else None)
+    if stored and stored["corpus"] != corpus.fingerprint:
+        raise DataError(
+            "The corpus has changed since this run began: its clips, transcripts, speakers or validation split differ. "
+            + way_forward(config, "it")
+        )
+    description = describe_voice(config, corpus)
+    objective = build_objective(config, description)
+    if initial:
+        load_initial_weights(objective, initial.weights, str(config.init_from))
+
+    plan = StepPlan(corpus.train, seed=config.seed, shard_seconds=config.batch.seconds, shards=int(config.batch.shards))
+    run = Run(
+        config, folder, checkpoints, corpus, plan, description, _stepper(config, objective, corpus, devices), heartbeat
+    )
+    if stored:
+        run.load_state_dict(stored)
+        heartbeat.beat(saved_step=run.step)
+    return run, latest
+
+
+def _read_corpus(config: TrainConfig, base: VoiceDescription | None, report_dir: Path | None) -> Corpus:
+    """The rows of a `base` voice's tables keep their ids."""
+    limits = input_limits(config)
+    tokenizer = Tokenizer.from_dict(base.tokenizer) if base else None
+    speakers = base.speakers if base and limits.multi_speaker else ()
+    return prepare_corpus(
+        config.data, config.text, limits, tokenizer=tokenizer, speakers=speakers, report_dir=report_dir
+    )
+
+
+def _stepper(config: TrainConfig, objective: Objective, corpus: Corpus, devices: list[torch.device]) -> Stepper:
+    precision = Precision(str(config.trainer.precision))
+    tables = {"symbol_count": len(corpus.tokenizer.symbols), "speaker_count": len(corpus.speakers)}
+    replicas = Replicas(objective, devices, precision, tables)
+    optimizers = build_optimizers(objective, config.optimizer, precision.name)
+    timeline = Timeline(objective.phases(), config.schedule, int(config.trainer.schedule_steps))
+    return Stepper(replicas, optimizers, Group(), timeline, config.seed, config.optimizer.frozen)
+
+
+def _require_same_start(run: Run) -> None:
+    starts = run.group.gather((run.step, run.corpus.fingerprint, run.config.seed, run.config.batch))
+    for rank, start in enumerate(starts):
+        if start != starts[0]:
+            raise UserError(
+                f"Ranks 0 and {rank} disagree on the checkpoint (steps {starts[0][0]} and {start[0]}), the corpus, the "
+                "seed or the batch. Every node needs the same command and corpus, and a run_dir on a shared disk."
+            )
+    run.group.broadcast(run.stepper.replicas.primary.state_dict().values())  # another CPU may initialise otherwise
+
+
+def _open_folder(run: Run, latest: Latest) -> None:
+    for path, reason in latest.damaged.items():
+        run.checkpoints.set_aside(path, reason)
+    run.folder.remove_partial_files()
+    run.folder.write_config(asdict(run.config))
+    if latest.path is not None:
+        logger.info("Resuming from %s, after step %d.", latest.path, run.step)
