@@ -11,5 +11,6 @@ model:
   decoder: {fft_size: 256, fft_hop: 64}
 objective: {window_frames: 20}
 batch: {seconds: 8}
-trainer: {max_steps: 9000}
+trainer: {max_steps: 7000}
 checkpoint: {every_steps: 3000}
+synthesis: {noise: 0.1}

@@ -3,6 +3,10 @@ import os
 
 import pytest
 
+from tts_trainer import load_config, train
+from tts_trainer.audio.io import write_audio
+from tts_trainer.text import espeak
+
 
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
@@ -20,3 +24,24 @@ def plain_logging():
     logger.handlers.clear()
     logger.setLevel(logging.NOTSET)
     logger.propagate = True
+
+
+@pytest.fixture(scope="session")
+def spoken_corpus(tmp_path_factory):
+    """Three speakers with the ids 1, 2 and 3, and clips of several lengths."""
+    texts = ["Hello, it's me!", "Good morning.", "One, two.", "Yes.", "Thank you very much.", "Not today.", "Go on."]
+    folder, rows = tmp_path_factory.mktemp("corpus"), []
+    for speaker, pitch in enumerate([20, 50, 80], start=1):
+        for number, text in enumerate(texts):
+            wave = espeak.speak(text, "en-us", words_per_minute=150, pitch=pitch)
+            write_audio(folder / f"clip{speaker}{number}.wav", 0.8 * wave, espeak.SAMPLE_RATE)
+            rows.append(f"clip{speaker}{number}.wav|{speaker}|{text}\n")
+    (folder / "metadata.csv").write_text("".join(rows))
+    return folder
+
+
+@pytest.fixture(scope="session")
+def vits_run(tmp_path_factory, spoken_corpus, private_cache):
+    """A finished run of a few steps. Copy it before changing it."""
+    overrides = [f"data.path={spoken_corpus}", f"run_dir={tmp_path_factory.mktemp('vits') / 'run'}", "size=tiny"]
+    return train(load_config("vits_ms", [*overrides, "trainer.max_steps=4", "batch.seconds=3", "trainer.devices=1"]))

@@ -5,6 +5,7 @@ import math
 import os
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
+from numbers import Real
 from pathlib import Path
 from typing import Any, Self
 
@@ -110,11 +111,13 @@ class Voice:
 def check_options(model: SpeechModel, options: Mapping[str, Any]) -> dict[str, Any]:
     """The options that are not None, if the model's `synthesize` takes them."""
     parameters = inspect.signature(model.synthesize).parameters.values()
-    known = [item.name for item in parameters if item.kind == item.KEYWORD_ONLY and item.name != "speed"]
+    known = {item.name: item for item in parameters if item.kind == item.KEYWORD_ONLY and item.name != "speed"}
     given = {name: value for name, value in options.items() if value is not None}
     for name, value in given.items():
         if name not in known:
             raise UserError(f"This voice has no synthesis option {name!r}. {suggest(name, known)}")
+        if isinstance(known[name].default, int | float) and not isinstance(value, Real):
+            raise UserError(f"{name} must be a number, not {value!r}.")
         if isinstance(value, int | float) and not 0 <= value < math.inf:
             raise UserError(f"{name} must be zero or more, not {value}.")
     return given

@@ -1,6 +1,7 @@
 """One rank's part in `train`: find the checkpoint, check the corpus, build the run, and fit it."""
 
 import logging
+import math
 from contextlib import ExitStack
 from dataclasses import asdict
 from pathlib import Path
@@ -46,9 +47,12 @@ def train_rank(config: TrainConfig, placement: Placement, heartbeat: Heartbeat, 
             run.stepper.group = stack.enter_context(join_group(placement, devices[0], config.trainer.stall_seconds))
             _require_same_start(run)
             run.group.on_leader(lambda: _open_folder(run, latest))
-            seconds = config.batch.seconds
             workers = worker_budget(
-                config.data.workers, local_ranks=placement.local_ranks, corpus=run.corpus, shard_seconds=seconds
+                config.data.workers,
+                local_ranks=placement.local_ranks,
+                corpus=run.corpus,
+                shard_seconds=config.batch.seconds,
+                shards_per_rank=math.ceil(int(run.config.batch.shards) / placement.ranks),
             )
             if run.step < config.trainer.max_steps:
                 log_start(run, workers)
