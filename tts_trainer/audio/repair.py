@@ -38,8 +38,9 @@ def repair(samples: np.ndarray, rate: int, target_rate: int) -> Repaired:
     _note_clipping(wave, notes)
     wave = _without_offset(wave, notes)
     if (peak := peak_of(wave)) < SILENT_PEAK:
-        level = f"Its peak is {decibels(peak):.0f} dBFS: silence, or samples that were scaled down twice."
-        raise AudioFault("silent_audio", level if peak else "It is digital silence.")
+        if not peak:
+            raise AudioFault("silent_audio", "It is digital silence.")
+        raise AudioFault("silent_audio", f"Its peak is {decibels(peak):.0f} dBFS: silence, or scaled down twice.")
     if rate != target_rate:
         wave = soxr.resample(wave, rate, target_rate)
         notes["resampled"] = f"Resampled from {rate:,} Hz to {target_rate:,} Hz."

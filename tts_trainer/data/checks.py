@@ -102,7 +102,7 @@ def check_fit(row: Row, facts: Facts | None, tokens: int, limits: InputLimits, f
         cause = f"It has {tokens} tokens, but only {frames} frames ({facts.seconds:.2f} s) to align them with."
         findings.on_row(row, "more_tokens_than_frames", cause)
     elif padded > frames and not row.excluded:
-        cause = f"Padded with silence from {facts.seconds:.2f} s to the {padded * frame_seconds:.2f} s that it needs."
+        cause = f"Padded with silence from {frames} frames ({facts.seconds:.2f} s) to the {padded} that it needs."
         findings.on_row(row, "padded", cause)
     return padded
 
@@ -152,8 +152,8 @@ def check_coverage(first_rows: Mapping[str, Row], trained: set[str], base: Token
     for symbol, row in first_rows.items():
         if base and symbol not in known:
             found.on_row(row, "new_symbol", f"{describe_symbol(symbol)} is not in the base voice's table.")
-        if symbol not in trained and symbol not in known:
-            found.on_row(row, "unlearnt_symbol", f"{describe_symbol(symbol)} occurs only in validation clips.")
+    if unlearnt := sorted(first_rows.keys() - trained - known):
+        found.general("unlearnt_symbol", f"Only validation clips have {', '.join(map(describe_symbol, unlearnt))}.")
 
 
 def _usual_rate(utterances: Sequence[Utterance]) -> tuple[float, float]:

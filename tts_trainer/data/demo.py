@@ -20,7 +20,7 @@ from tts_trainer.text import espeak
 logger = logging.getLogger(__name__)
 
 # Name -> espeak-ng voice and pitch.
-VOICES = {"anna": ("en-us+f3", 50), "ben": ("en-us", 45), "clara": ("en-us+f2", 55), "david": ("en-us+m3", 20)}
+VOICES = {"anna": ("en-us+f3", 50), "ben": ("en-us", 45), "clara": ("en-us+f2", 70), "david": ("en-us+m3", 20)}
 WORDS_PER_MINUTE = 150
 FRAMED_SENTENCES_PER_VOICE = 90
 

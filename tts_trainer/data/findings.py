@@ -62,7 +62,7 @@ POLICY: dict[str, tuple[Action, str]] = {
     "language_switch": ("repaired", "Respell the foreign word if the speaker says it otherwise."),
     "reserved_symbol": ("warned", "Write it out in words if it is spoken."),
     "new_symbol": ("warned", "It gets a new row, which starts untrained. Check text.language if you expected none."),
-    "unlearnt_symbol": ("warned", "Add training clips that have it."),
+    "unlearnt_symbol": ("warned", "Add clips that have these symbols."),
     "other_language": ("warned", "Set text.language. A voice has one language."),
     "other_frontend": ("warned", "The voice must learn the difference. To avoid that, match the text settings."),
     # Speakers

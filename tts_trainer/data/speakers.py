@@ -18,23 +18,24 @@ def name_speakers(corpora: Mapping[str, Sequence[Listing]], multi_speaker: bool,
     """Give every row a speaker, spelt in one way. `corpora` has the training listings of each, by a short name."""
     owners = defaultdict(list)
     for corpus, listings in corpora.items():
-        rows = [row for listing in listings for row in listing.rows]
-        for row in rows:
-            if row.speaker is None and not row.excluded:
-                row.speaker = corpus if multi_speaker and len(corpora) > 1 else UNNAMED
-            _tidy(row, findings)
-        for name in dict.fromkeys(row.speaker for row in rows if row.speaker not in (None, UNNAMED)):
-            owners[name].append(corpus)
+        for listing in listings:
+            name_rows(listing, corpus if multi_speaker and len(corpora) > 1 else UNNAMED, findings)
+        for name in dict.fromkeys(row.speaker for listing in listings for row in listing.rows):
+            if name not in (None, UNNAMED):
+                owners[name].append(corpus)
     for name, shared in owners.items():
         if len(shared) > 1:
             findings.general("shared_speaker", f"{name!r} is in {' and '.join(shared)}, and is taken as one speaker.")
 
 
-def name_validation_speakers(rows: Iterable[Row], known: Collection[str], findings: Findings) -> None:
-    for row in rows:
+def name_rows(listing: Listing, assumed: str, findings: Findings) -> None:
+    """Tidy the names. A listing without any gets the `assumed` speaker, and a row without one is excluded."""
+    listing.assume_speaker(assumed)
+    for row in listing.rows:
+        name = unicodedata.normalize("NFC", " ".join((row.speaker or "").split()))
+        row.speaker = re.sub(r"^(\d+)\.0+$", r"\1", name) or None  # pandas writes 3.0 in a column with a gap
         if row.speaker is None and not row.excluded:
-            row.speaker = next(iter(known)) if len(known) == 1 else ""
-        _tidy(row, findings)
+            findings.on_row(row, "no_speaker", "It names no speaker, where other rows do.")
 
 
 def unify_spelling(rows: Sequence[Row], findings: Findings) -> None:
@@ -49,7 +50,7 @@ def unify_spelling(rows: Sequence[Row], findings: Findings) -> None:
             row.speaker = name
     alike = defaultdict(list)
     for name in usual.values():
-        alike[re.sub(r"(?<!\d)0+(?=\d)|\.0$|[\s_-]", "", name.casefold())].append(name)
+        alike[re.sub(r"(?<!\d)0+(?=\d)|[\s_.-]", "", name.casefold())].append(name)
     for names in alike.values():
         if len(names) > 1:
             findings.general("similar_speakers", f"{' and '.join(map(quote, names))} are taken as different speakers.")
@@ -93,10 +94,3 @@ def in_order(names: Iterable[str]) -> list[str]:
 def list_names(names: Sequence[str], most: int = 8) -> str:
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(quote(name, 40) for name in names[:most]) + rest
-
-
-def _tidy(row: Row, findings: Findings) -> None:
-    if row.speaker is not None:
-        row.speaker = unicodedata.normalize("NFC", " ".join(row.speaker.split())) or None
-        if row.speaker is None and not row.excluded:
-            findings.on_row(row, "no_speaker", "It names no speaker, where other rows do.")

@@ -80,7 +80,7 @@ def _read(survey: Survey, data: DataSettings, limits: InputLimits) -> None:
         known = {row.speaker for listing in survey.listings for row in listing.rows if row.speaker}
         for listing in read(full_path(data.validation_path)):
             listing.hold_out()
-            speakers.name_validation_speakers(listing.rows, known, findings)
+            speakers.name_rows(listing, next(iter(known)) if len(known) == 1 else "", findings)
 
     rows = [row for listing in survey.listings for row in listing.rows]
     speakers.unify_spelling(rows, findings)

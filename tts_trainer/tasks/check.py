@@ -16,8 +16,9 @@ def check(config: TrainConfig) -> None:
     report = full_path(config.report) if config.report else None
     if report and report.suffix.lower() not in (".json", ".html"):
         raise ConfigError(f"report={config.report} must name a .json or .html file, such as report=report.json")
+    limits = input_limits(config)
     try:
-        check_corpus(config.data, config.text, input_limits(config), report=report)
+        check_corpus(config.data, config.text, limits, report=report)
     finally:
         if not report:
             logger.info("For every finding, plots and clips to listen to, add report=report.json")

@@ -28,9 +28,9 @@ _AudioCallback = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_short), 
 
 # What closes a clause: the first of these marks after its last word. Piper keeps only the plain ones.
 _TAIL = re.compile(r"[\W_]*\Z")
-_CLOSING_MARK = re.compile(r"\.{3,}|[.,;:!?…。，、；：！？।॥؟،؛۔։።]")
+_CLOSING_MARK = re.compile(r"\.{3,}|[.,;:!?—–…。，、；：！？।॥؟،؛۔։።]")
 _KEPT = {".": ".", "!": "!", "?": "?", ",": ", ", ":": ": ", ";": "; "}
-_KEPT |= {"؟": "?", "،": ", ", "؛": "; ", "۔": "."}
+_KEPT |= {"—": "; ", "–": "; ", "؟": "?", "،": ", ", "؛": "; ", "۔": "."}
 _SENTENCE_ENDS = frozenset(".!?。！？।॥؟۔։።")
 _PARAGRAPH_BREAK = re.compile(r"\n\s*\n")
 

@@ -16,7 +16,7 @@ from tts_trainer.text.frontends import is_phonemes
 Column = list[str]
 
 _LANGUAGE = re.compile(r"(?i)(en|zh|ja|jp|ko|kr|yue|es|sp|fr|de|it|pt|ru|nl|pl|tr|ar|hi|vi)([-_]\w+)*")
-_DERIVED = re.compile(r"\{.*\}|\d+( \d+){2,}|\d+[.,]\d+")  # ARPAbet, phoneme ids, a duration
+_DERIVED = re.compile(r"\{.*\}|\d+( \d+){2,}|\d+[.,]\d*[1-9]\d*")  # ARPAbet, phoneme ids, a duration
 _IDENTIFIER = re.compile(r"0\d+|(?=.*\d)(?=.*[A-Za-z])[\w-]+|\w+_\w+")  # 007, p225, mary_ann
 _SENTENCE_MARK = re.compile(r"[.,;:!?…。，、！？]['\"”’」]?$|[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]{6}")
 _MOST_ROWS = 20_000
@@ -50,6 +50,8 @@ def find_roles(path: Path, table: Table, locator: AudioLocator, chosen: list[str
     paths = columns.get(roles["audio"], [])
     free = {index: cells for index, cells in columns.items() if index not in roles.values()}
     free = {index: cells for index, cells in free.items() if not (index < roles["audio"] and _counts_rows(cells))}
+    if table.header:  # a column of numbers with a name of its own is neither the text nor the speaker
+        free = {index: cells for index, cells in free.items() if not _mostly(cells, str.isdecimal)}
     if not _assign(roles, free, paths):
         raise _undecided(path, table, "its columns can be read in more than one way" if free else "it has no text")
     return roles, width
@@ -76,7 +78,7 @@ def _assign(roles: Roles, free: dict[int, Column], paths: Column) -> bool:
         text = next(index for index in free if index > language)
         free = {index: cells for index, cells in free.items() if index < language or index == text}
 
-    derived = [index for index, cells in free.items() if _mostly(cells, _DERIVED.fullmatch, 0.9)]
+    derived = [index for index, cells in free.items() if _mostly(cells, _DERIVED.fullmatch)]
     rest = {index: cells for index, cells in free.items() if index not in derived}
     if has_transcript(roles) or any(_is_prose(cells) or _mostly(cells, is_phonemes) for cells in rest.values()):
         free = rest
@@ -85,6 +87,8 @@ def _assign(roles: Roles, free: dict[int, Column], paths: Column) -> bool:
         del free[index]
     for raw, normalized in combinations(list(free)[:8], 2):
         if "text" not in roles and _say_the_same(free[raw], free[normalized]):
+            if _digit_count(free[normalized]) > _digit_count(free[raw]):
+                raw, normalized = normalized, raw
             roles |= {"text": raw, "normalized": normalized}
             del free[raw], free[normalized]
             break
@@ -157,6 +161,10 @@ def _say_the_same(raw: Column, normalized: Column) -> bool:
     if _is_prose(raw) and _is_prose(normalized):
         return 2 * sum(a == b or SequenceMatcher(None, a, b, False).ratio() > 0.55 for a, b in pairs) >= len(pairs)
     return 2 * sum(squash(a) == squash(b) for a, b in pairs) >= len(pairs)
+
+
+def _digit_count(cells: Column) -> int:
+    return len(re.findall(r"\d", "".join(cells)))
 
 
 def _counts_rows(cells: Column) -> bool:

@@ -66,7 +66,7 @@ def read_lines(path: Path, options: ReadOptions, findings: Findings) -> list[str
         if data.startswith(signature):
             raise DataError(f"{path} is {kind}.")
     text = _decode(data, path, options, findings).rstrip("\x1a\0")
-    if "\0" in text[:4096]:
+    if "\0" in text[:4096] and len(re.findall("[\0-\x08\x0e-\x19]", text[:4096])) > 8:
         raise DataError(f"{path} is not a text file. Give a manifest, or a folder of clips with their transcripts.")
     lines = _LINE_END.split(text, MAX_LINES + 1)
     if len(lines) > MAX_LINES + 1:
@@ -96,8 +96,8 @@ def _decode(data: bytes, path: Path, options: ReadOptions, findings: Findings) -
         number = len(_LINE_END.split(data[: error.start].decode("utf-8")))
     if options.encoding:
         return data.decode(options.encoding, "replace")
-    if b"\0" in data[:4096]:
-        return "\0"
+    if b"\0" in data[:4096]:  # damaged, or not text at all
+        return data.decode("utf-8", "replace")
 
     # Line by line, because rows are often added to a UTF-8 file by another editor.
     lines = re.split(_LINE_END.pattern.encode(), data)

@@ -88,9 +88,9 @@ def _read_subfolders(folder: Folder, options: ReadOptions) -> list[Listing]:
     used = [sub for sub in listed if _split_of(sub.path.name) != "test" or len(listed) == 1]
     found = {sub.path: _read_lists_in(sub, options) for sub in used}
     for path, listings in found.items():
-        for row in (row for listing in listings for row in listing.rows):
-            if row.speaker is None and len(found) > 1 and not _split_of(path.name):
-                row.speaker = path.name
+        if len(found) > 1 and not _split_of(path.name):
+            for listing in listings:
+                listing.assume_speaker(path.name)
     return _by_split(found, [sub.path for sub in subfolders if sub in listed or sub.stems]) if found else []
 
 

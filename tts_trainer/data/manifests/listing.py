@@ -24,6 +24,12 @@ class Listing:
     rows: list[Row] = field(default_factory=list)
     findings: Findings = field(default_factory=Findings)
 
+    def assume_speaker(self, name: str) -> None:
+        """Give all rows this speaker, unless the listing names its own."""
+        if all(row.speaker is None for row in self.rows):
+            for row in self.rows:
+                row.speaker = name
+
     def hold_out(self) -> None:
         self.reading += "; for validation"
         for row in self.rows:

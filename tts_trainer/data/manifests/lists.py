@@ -28,23 +28,20 @@ def read_list(path: Path, options: ReadOptions) -> Listing:
         findings.general("skipped_line", cause, str(path), record.line)
     if "speaker" in roles and not any(_cell(record.cells, roles, "speaker") for record in table.records):
         del roles["speaker"]
-    transcripts = ["normalized", "text"]
-    transcripts.insert(0 if options.wants_phonemes else 2, "phonemes")
-    transcripts = [role for role in transcripts if role in roles]
-    if options.wants_phonemes and "phonemes" in roles:
+    transcripts = [role for role in ("normalized", "text") if role in roles]  # the first that a row has is used
+    if "phonemes" in roles and (options.wants_phonemes or not transcripts):
         transcripts = ["phonemes"]
-    elif len(transcripts) > 1 and "phonemes" in transcripts:
-        transcripts.remove("phonemes")
 
     rows, written = [], []
     for record in table.records:
         row = Row(str(path), record.line, None)
         cells = _fit(record, row, table, roles, width, findings)
-        if not row.excluded:
+        name = _cell(cells, roles, "audio")
+        if name and not row.excluded:
             row.text = next(filter(None, (_cell(cells, roles, role) for role in transcripts)), "")
             row.speaker = _cell(cells, roles, "speaker") if "speaker" in roles else None
             row.language = _cell(cells, roles, "language")
-        if name := _cell(cells, roles, "audio"):
+        if name:
             row.audio = Source(name, *_span(cells, roles, row, findings))
             written.append(row)
         elif not row.excluded:

@@ -58,7 +58,7 @@ class Folder:
         return self.path / found if found else None
 
     def folder(self, name: str) -> Path | None:
-        found = name if name in self.folders else next((f for f in self.folders if fold(f) == fold(name)), None)
+        found = self._subfolders.get(name) or self._subfolders.get(fold(name))
         return self.path / found if found else None
 
     def audio(self, name: str) -> str | None:
@@ -76,6 +76,10 @@ class Folder:
         """The audio files, by their names without the suffix, both as written and folded."""
         ranked = sorted(filter(has_audio_suffix, self.files), key=_suffix_rank, reverse=True)
         return {fold(audio_stem(name)): name for name in ranked} | {audio_stem(name): name for name in ranked}
+
+    @cached_property
+    def _subfolders(self) -> dict[str, str]:
+        return {fold(name): name for name in self.folders} | {name: name for name in self.folders}
 
     @cached_property
     def _exact(self) -> frozenset[str]:
@@ -116,10 +120,14 @@ class AudioLocator:
         self._homes = [audio_root] if audio_root else [manifest_folder, manifest_folder.parent, Path.cwd()]
         self._explicit = audio_root is not None
         self._folders: dict[Path, Folder] = {}
+        self._expected: dict[str, Path] = {}
 
     def names_audio(self, cell: str) -> bool:
+        return has_audio_suffix(_split(cell)[1]) or self.exists(cell)
+
+    def exists(self, cell: str) -> bool:
         directory, name = _split(cell)
-        return has_audio_suffix(name) or any(folder.audio(name) for _, folder in self._candidates(directory))
+        return any(folder.audio(name) for _, folder in self._candidates(directory))
 
     def locate(self, written: Sequence[str]) -> list[str | None]:
         """The file that each path means, or None."""
@@ -144,8 +152,10 @@ class AudioLocator:
     def expected(self, written: str) -> str:
         """Where a file that was not found would lie."""
         directory, name = _split(written)
-        folders = (folder for dropped, folder in self._candidates(directory) if not dropped and folder.stems)
-        return str(next((folder.path for folder in folders), self.root / directory) / name)
+        if directory not in self._expected:
+            folders = (folder.path for dropped, folder in self._candidates(directory) if not dropped and folder.stems)
+            self._expected[directory] = next(folders, self.root / directory)
+        return str(self._expected[directory] / name)
 
     def _best_match(self, directory: str, names: set[str]) -> tuple[int, dict[str, str]]:
         best: dict[str, str] = {}

@@ -76,12 +76,15 @@ def _find_separator(path: Path, lines: list[str], locator: AudioLocator) -> str:
             if _is_header(line.split(separator)):
                 return separator
     probe = sample(lines, 40)
-    for separator in SEPARATORS:
-        rows = [_plain_cells(line.strip(" "), separator) for line in probe if separator in line.strip(" ")]
-        # `a.wav,Hello; you` has a semicolon too, but no cell before it that is audio.
-        named = sum(any(locator.names_audio(cell.strip(' "')) for cell in cells[:8]) for cells in rows)
-        if named and 3 * len(rows) >= len(probe):
-            return separator
+    # `a.wav,Hello; you` has a semicolon too, but only the comma sets a file's name apart.
+    for is_audio in (lambda cell: not set(cell) & set(marks) and locator.exists(cell), has_audio_suffix):
+        scores = {}
+        for separator in SEPARATORS:
+            rows = [_plain_cells(line.strip(" "), separator)[:8] for line in probe if separator in line.strip(" ")]
+            if 3 * len(rows) >= len(probe):
+                scores[separator] = sum(any(is_audio(cell.strip(' "')) for cell in cells) for cells in rows)
+        if any(scores.values()):
+            return next(separator for separator, score in scores.items() if 1.25 * score >= max(scores.values()))
     for separator in marks:
         if 2 * sum(separator in line for line in probe) >= len(probe):
             return separator
@@ -98,17 +101,26 @@ def _records(lines: list[str], separator: str, locator: AudioLocator) -> Iterato
     cell = rf'(?:{_QUOTED}|(?![ ]*")[^{mark}]*+)'
     well_formed = re.compile(rf"{cell}(?:{mark}{cell})*+")
     quoting = separator in PUNCTUATION or (separator != " " and _uses_quoting(lines, separator, well_formed))
+
+    def may_be_a_row(line: str) -> bool:
+        cells = line.partition('"')[0].split(separator)
+        is_id = re.fullmatch(r"\S*\d\S*", cells[0].strip())
+        return separator in line and (
+            (len(cells) > 1 and (bool(is_id) or not quoting))
+            or any(map(locator.names_audio, line.split(separator)[:8]))
+        )
+
     index = 0
     while index < len(lines):
         line, number = lines[index], index + 1
         index += 1
-        if quoting and '"' in line:
-            whole, end = line, index
+        if '"' in line and separator != " ":
+            whole, end = line, index  # a spreadsheet's cell may hold line breaks
             while not well_formed.fullmatch(whole) and end < min(len(lines), index + _LONGEST_CELL):
-                if separator in lines[end] and any(map(locator.names_audio, lines[end].split(separator)[:8])):
+                if may_be_a_row(lines[end]):
                     break
                 whole, end = f"{whole} {lines[end]}", end + 1
-            if well_formed.fullmatch(whole) and len(whole) < csv.field_size_limit():
+            if (quoting or end > index) and well_formed.fullmatch(whole) and len(whole) < csv.field_size_limit():
                 index = end
                 yield Record(number, next(csv.reader([whole], delimiter=separator, skipinitialspace=True)))
                 continue
@@ -141,7 +153,7 @@ def _take_off_top(table: Table, locator: AudioLocator) -> None:
         return any(locator.names_audio(cell) for cell in record.cells[:8])
 
     def is_comment(record: Record) -> bool:
-        return record.cells[0].lstrip().startswith("#") and not locator.names_audio(record.cells[0])
+        return record.cells[0].lstrip().startswith(("#", "```")) and not names_audio(record)
 
     records = table.records
     top = records[:_LONGEST_TITLE]

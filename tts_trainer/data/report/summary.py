@@ -4,12 +4,13 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
+from tts_trainer.console import console
 from tts_trainer.data.findings import Finding, quote
 from tts_trainer.data.manifests.listing import Listing
 from tts_trainer.data.report.tally import by_reason, by_speaker, duration, headline, printable
 from tts_trainer.data.survey import Survey
 
-_EXAMPLES = {"excluded": 5, "warned": 2, "repaired": 2}
+_EXAMPLES = {"excluded": 5, "warned": 2, "repaired": 1}
 _MOST_LISTINGS = 6
 _MOST_SPEAKERS = 8
 
@@ -27,7 +28,8 @@ def summarize(survey: Survey) -> str:
     for code, findings in by_reason(survey).items():
         if code != "unreadable_list":  # the refusal says it
             lines += _reason(findings)
-    return "\n".join(map(printable, lines))
+    # A redirected console on Windows cannot write IPA.
+    return "\n".join(map(printable, lines)).encode(console.encoding, "backslashreplace").decode(console.encoding)
 
 
 def _reading(listing: Listing) -> Iterator[str]:
@@ -43,8 +45,7 @@ def _reason(findings: list[Finding]) -> Iterator[str]:
     whose = f" ({_some([f'{name[:24]} {count:,}' for name, count in speakers.most_common()])})" if speakers else ""
     fix = "" if first.action == "repaired" and first.row else f" {first.fix}"
     yield f"{first.action.capitalize()} {len(findings):,}: {first.code}{whose}.{fix}"
-    shown = findings[: _EXAMPLES[first.action]]
-    for finding in shown:
+    for finding in findings[: _EXAMPLES[first.action]]:
         place = ":".join(str(part) for part in (Path(finding.file or "").name, finding.line) if part)
         where = " ".join(filter(None, (place, Path(finding.audio or "").name)))
         yield f"  {where}: {finding.cause}" if where else f"  {finding.cause}"

@@ -1,0 +1,148 @@
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tts_trainer.errors import ConfigError, DataError
+from tts_trainer.text.settings import TextSettings
+from tts_trainer.text.tokenizer import Tokenizer
+
+
+def tokenizer_for(*texts, frontend="espeak", language="en-us", convention="piper"):
+    empty = Tokenizer.new(TextSettings(frontend, language, convention))
+    return empty.extended("".join(sentence for text in texts for sentence in empty.transcribe(text).sentences))
+
+
+def spelt(tokenizer, tokens):
+    return "".join(tokenizer.symbols[token] for token in tokens)
+
+
+@pytest.mark.parametrize(
+    ("convention", "expected"),
+    [("piper", "^_h_i_._$^_n_o_$"), ("blanks", "_h_i_._ _n_o_"), ("boundaries", "$hi. no$")],
+)
+def test_conventions(convention, expected):
+    tokenizer = tokenizer_for("Hi. No", frontend="characters", convention=convention)
+    assert spelt(tokenizer, tokenizer.encode("Hi. No")) == expected
+    assert tokenizer.token_count(["hi.", "no"]) == len(expected)
+
+
+@pytest.mark.parametrize(
+    ("language", "text"),
+    [
+        ("en-us", "Hello, it's me!"),
+        ("en-us", 'One. Two? three; four: five - six — seven… eight... nine (ten) "twelve," he said.'),
+        ("en-us", "Mr. Smith paid $3.50, that is 1,000 cents, etc. and so on,"),
+        ("en-us", "What?! No.\n\nNew paragraph\nsame sentence"),
+        ("en-us", "“Quoted.” Next button , then ."),
+        ("en-gb-x-rp", "Water, please."),
+        ("fr", "« Bonjour ! » dit le garçon ; le weekend, ça va ?"),
+        ("de", "Ich habe ein neues Bike. Schön!"),
+        ("es", "¿Qué tal? ¡Hola, niño!"),
+        ("ru", "Привет, мир! Как дела?"),
+        ("ar", "مرحبا، كيف حالك؟ بخير؛ نعم."),
+    ],
+)
+def test_tokens_are_those_that_pipers_runtime_feeds(language, text):
+    from piper.phoneme_ids import phonemes_to_ids
+    from piper.phonemize_espeak import EspeakPhonemizer
+
+    tokenizer = tokenizer_for(text, language=language)
+    id_map = {symbol: [index] for index, symbol in enumerate(tokenizer.symbols)}
+    sentences = EspeakPhonemizer().phonemize(language, text)
+    assert {symbol for sentence in sentences for symbol in sentence} <= set(id_map)
+    theirs = [phonemes_to_ids(sentence, id_map) for sentence in sentences]
+    assert tokenizer.sentences(text, 1000) == theirs
+    assert tokenizer.encode(text) == [token for sentence in theirs for token in sentence]
+
+
+def test_the_last_of_duplicate_symbols_counts_and_all_keep_their_rows():
+    tokenizer = Tokenizer("phonemes", "en-us", "blanks", tuple("_ a'b'"))
+    assert tokenizer.encode("a'") == [0, 2, 0, 5, 0]
+    assert tokenizer.extended("zac").symbols == tuple("_ a'b'cz")
+
+
+def test_a_papers_table_gets_its_composed_letter():
+    assert Tokenizer("phonemes", "de", "boundaries", ("$", "ɪ", "c", "\u00e7")).encode("ɪ\u00e7") == [0, 1, 3, 0]
+
+
+def test_unknown_symbols_are_dropped_with_one_warning_that_names_them(caplog):
+    tokenizer = tokenizer_for("yes no.", frontend="characters")
+    assert tokenizer.sentences("yes (no). no $.", 99) == tokenizer.sentences("yes no. no .", 99)
+    (record,) = caplog.records
+    assert all(name in record.message for name in ("'(' (U+0028)", "')' (U+0029)", "'$' (U+0024)"))
+
+
+@pytest.mark.parametrize(("text", "cause"), [("", "no words"), (" ...! ", "no words"), ("xyz", "U\\+0078")])
+def test_a_text_with_nothing_left_is_an_error(text, cause):
+    with pytest.raises(DataError, match=cause):
+        tokenizer_for("ab!.", frontend="characters").sentences(text, 99)
+
+
+def test_phonemes_are_not_phonemised_again():
+    tokenizer = tokenizer_for("Hello, it's me!")
+    assert tokenizer.encode("həlˈoʊ, ɪts mˌiː!") == tokenizer.encode("Hello, it's me!")
+
+
+def test_a_long_sentence_is_cut_after_clauses():
+    text = "the quick brown fox, " * 30
+    tokenizer = tokenizer_for(text, frontend="characters", convention="boundaries")
+    pieces = {spelt(tokenizer, tokens) for tokens in tokenizer.sentences(text, 50)}
+    assert pieces == {"$the quick brown fox, the quick brown fox,$"}
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=150)
+@given(
+    st.text("ab ,.\n", max_size=300).map("a".__add__),
+    st.integers(5, 60),
+    st.sampled_from(["piper", "blanks", "boundaries"]),
+)
+def test_splitting_keeps_every_letter_within_the_limit(text, most, convention):
+    tokenizer = tokenizer_for("ab ,.", frontend="characters", convention=convention)
+    pieces = tokenizer.sentences(text, most)
+    assert max(map(len, pieces)) <= most
+    letters = [symbol for piece in pieces for symbol in spelt(tokenizer, piece) if symbol.isalpha()]
+    assert letters == [symbol for symbol in text if symbol.isalpha()]
+
+
+def test_control_characters_neither_end_the_text_nor_command_espeak():
+    tokenizer = tokenizer_for("one two three")
+    assert tokenizer.encode("one\0two\x01th\u200bree") == tokenizer.encode("one two three")
+
+
+def test_threads_with_different_languages_do_not_mix():
+    tokenizers = [tokenizer_for(language=language) for language in ("en-us", "de", "fr")] * 20
+    expected = [tokenizer.transcribe("radio, station. Nation!") for tokenizer in tokenizers]
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(lambda one: one.transcribe("radio, station. Nation!"), tokenizers)) == expected
+    assert expected[0] != expected[1]
+
+
+def test_it_survives_json_and_records_the_phonemiser():
+    tokenizer = tokenizer_for("Hello.")
+    assert Tokenizer.from_dict(json.loads(json.dumps(tokenizer.to_dict()))) == tokenizer
+    assert tokenizer.phonemizer.startswith("espeak-ng 1.")
+    with pytest.raises(DataError, match="damaged"):
+        Tokenizer.from_dict({"frontend": "espeak"})
+
+
+def test_an_unknown_language_gets_a_suggestion():
+    with pytest.raises(ConfigError, match="Did you mean 'en-us'"):
+        tokenizer_for(language="en_us")
+
+
+def test_characters_and_phonemes_load_neither_espeak_nor_torch():
+    script = """
+import sys
+import tts_trainer.data.resources, tts_trainer.data.settings
+from tts_trainer.text.settings import TextSettings
+from tts_trainer.text.tokenizer import Tokenizer
+for frontend in ("characters", "phonemes"):
+    assert Tokenizer.new(TextSettings(frontend, "en-us", "piper")).extended("ab").encode("ab")
+print(sorted({"espeakng_loader", "phonemizer", "torch"} & set(sys.modules)))
+"""
+    assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout == "[]\n"
