@@ -1,6 +1,7 @@
 # The keys of `train` and `check`. A size and then a recipe change these values, and overrides change those.
 defaults:
   - _self_
+  - recognizer
   - data: default
   - text: default
   - model: vits
@@ -12,6 +13,7 @@ seed: 1234
 run_dir: runs/${recipe}
 init_from: null  # weights to start from, with counters at zero; ignored on resume
 report: null  # where `check` writes its report
+listen: false  # whether `check` also compares each clip with its transcript, by the recognizer
 
 batch:
   seconds: 120  # padded audio in one shard

@@ -20,6 +20,8 @@ VERBS = {
     "train": "train a voice, or resume its run (the default)",
     "check": "report every fault in a corpus, without training",
     "synthesize": "speak a text, or convert a recording",
+    "export": "write a voice for Piper, or as a small folder",
+    "evaluate": "score a voice on recordings, or rank the checkpoints of a run",
     "doctor": "check this machine and this installation",
 }
 RECIPE_VERBS = ("train", "check")
@@ -48,6 +50,8 @@ main keys of train and check:
 
 main keys of synthesize:
   voice, text, text_file, speaker, out, speed, noise, seed, source, source_speaker
+
+main keys of export: voice, format, out. Of evaluate: voice, data.path, report, recognizer.
 
 --cfg prints every key of a verb with its value. --config-dir adds your own recipe/ folder.
 

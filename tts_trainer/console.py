@@ -2,12 +2,16 @@
 
 import logging
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
+from rich import progress
 from rich.console import Console
+from rich.markup import escape
 
+T = TypeVar("T")
 PACKAGE_LOGGER = logging.getLogger("tts_trainer")
 
 # Progress bars use this console, so that messages print above them. Transcripts and names are never markup.
@@ -35,6 +39,14 @@ def show_messages(level: int = logging.INFO) -> None:
     PACKAGE_LOGGER.propagate = False
     if not any(isinstance(handler, _TerminalHandler) for handler in PACKAGE_LOGGER.handlers):
         PACKAGE_LOGGER.addHandler(_TerminalHandler())
+
+
+def track(items: Sequence[T], description: str) -> Iterable[T]:
+    """The items, with a progress bar on a terminal and one line elsewhere."""
+    if not console.is_terminal:
+        PACKAGE_LOGGER.info("%s (%d).", description, len(items))
+        return items
+    return progress.track(items, escape(description), console=console, transient=True)
 
 
 @contextmanager

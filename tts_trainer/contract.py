@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -158,6 +158,13 @@ class Objective(nn.Module, ABC):
     def pictures(self, batch: Batch, context: ShardContext) -> Mapping[str, Tensor]:
         """Matrices [height, width] to show in TensorBoard."""
         return {}
+
+    def optional_weights(self) -> Sequence[str]:
+        """Patterns for the names that `init_from` may lack, in a network whose other weights it has."""
+        return ()
+
+    def note_fresh(self, names: Collection[str]) -> None:
+        """Which weights `init_from` lacked. Called before `phases`, and on a resume before the weights are loaded."""
 
     def enter_phase(self, phase: str) -> None:
         """Set modes and switches. Called after `train()` whenever training goes on, so it must be repeatable."""

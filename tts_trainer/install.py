@@ -2,6 +2,7 @@
 
 import gc
 from importlib import import_module, metadata
+from types import ModuleType
 
 from tts_trainer.errors import UserError
 
@@ -22,6 +23,13 @@ def preload(module: str) -> None:
     finally:
         gc.freeze()
         gc.enable()
+
+
+def require_extra(module: str, extra: str) -> ModuleType:
+    try:
+        return import_module(module)
+    except ImportError as error:
+        raise UserError(f'This needs {module}. In the project\'s folder, run: pip install ".[{extra}]"') from error
 
 
 def require_torch_pair() -> None:

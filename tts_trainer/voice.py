@@ -17,9 +17,10 @@ from tts_trainer.audio.io import read_audio, write_audio
 from tts_trainer.build import trusted_resolver
 from tts_trainer.contract import SpeechModel
 from tts_trainer.errors import DataError, TrainerError, UserError, suggest
+from tts_trainer.published import open_voice
 from tts_trainer.randomness import seeded
 from tts_trainer.text.tokenizer import Tokenizer
-from tts_trainer.voice_files import VoiceDescription, read_voice, write_voice
+from tts_trainer.voice_files import VoiceDescription, write_voice
 
 PathLike = str | os.PathLike[str]
 SENTENCE_PAUSE_SECONDS = 0.2
@@ -35,12 +36,14 @@ class Voice:
 
     @classmethod
     def load(cls, path: PathLike, device: str | torch.device = "cpu", allow: Collection[type] = ()) -> Self:
-        """Open a run folder, a voice folder or a checkpoint. `allow` lists the classes of a family of one's own."""
-        stored = read_voice(Path(path).expanduser())
+        """Open a run folder, a voice folder, a checkpoint or a published voice. `allow` lists classes of one's own."""
+        stored = open_voice(os.fspath(path))
         with seeded(torch.device("cpu"), 0):  # initialisation must not disturb the caller's generator
             model = stored.description.build_model(trusted_resolver(allow))
+        untrained = tuple(stored.description.untrained)
+        fresh = {name: tensor for name, tensor in model.state_dict().items() if name.startswith(untrained)}
         try:
-            model.load_state_dict(stored.model_weights())
+            model.load_state_dict(fresh | stored.model_weights())
         except RuntimeError as error:
             raise UserError(f"The weights in {path} do not fit its description: {str(error)[:400]}") from error
         return cls(model.to(device).eval(), stored.description)
@@ -75,8 +78,10 @@ class Voice:
     ) -> np.ndarray:
         """Say a recording of `source_speaker` again, as `speaker`."""
         convert = getattr(self.model, "convert", None)
-        if convert is None or len(self.speakers) < 2:
-            raise UserError("Voice conversion needs a VITS voice with at least two speakers.")
+        if convert is None or len(self.speakers) < 2 or self.description.untrained:
+            raise UserError(
+                "Voice conversion needs a VITS voice with at least two speakers, and its posterior encoder."
+            )
         source, target = self.speaker_id(source_speaker, "source_speaker"), self.speaker_id(speaker)
         wave = read_audio(Path(recording).expanduser(), self.sample_rate)
         if len(wave) < self.description.audio["fft_size"]:
@@ -89,7 +94,11 @@ class Voice:
         write_audio(Path(path).expanduser(), wave, self.sample_rate)
 
     def save(self, folder: PathLike) -> None:
-        write_voice(Path(folder).expanduser(), self.description, self.model.state_dict())
+        write_voice(Path(folder).expanduser(), self.description, self.weights())
+
+    def weights(self) -> dict[str, Tensor]:
+        untrained = tuple(self.description.untrained)
+        return {name: tensor for name, tensor in self.model.state_dict().items() if not name.startswith(untrained)}
 
     def speaker_id(self, name: str | None, key: str = "speaker") -> int:
         if name is None:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Collection, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -33,6 +33,7 @@ class VoiceDescription:
     speakers: list[str]
     synthesis: dict[str, Any]  # default options
     step: int = 0
+    untrained: list[str] = field(default_factory=list)  # prefixes of the weights that an imported voice lacks
 
     def facts(self) -> dict[str, Any]:
         """The constructor arguments that are derived, never typed in."""

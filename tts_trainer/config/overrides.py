@@ -14,7 +14,7 @@ PATH_LIST_KEYS = {"data.path", "data.validation_path"}
 LITERAL_KEYS = {
     *("recipe", "size", "run_dir", "init_from", "report"),
     *("data.audio_root", "data.cache_dir", "text.language", *PATH_LIST_KEYS),
-    *("voice", "text", "text_file", "speaker", "out", "source", "source_speaker", "reference"),
+    *("voice", "text", "text_file", "speaker", "out", "source", "source_speaker", "reference", "recognizer"),
 }
 
 

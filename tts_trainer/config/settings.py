@@ -146,6 +146,8 @@ class TrainConfig:
     run_dir: str
     init_from: str | None
     report: str | None
+    listen: bool
+    recognizer: str
     data: DataSettings
     text: TextSettings
     batch: BatchSettings

@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -82,6 +82,7 @@ def check_corpus(
     tokenizer: Tokenizer | None = None,
     speakers: Sequence[str] = (),
     report: Path | None = None,
+    further_check: Callable[[Survey], None] | None = None,
 ) -> Survey:
     """Run the check, log its summary and write its reports. Raises DataError if training must not start."""
     # A base voice's ids mean nothing under another convention.
@@ -93,6 +94,8 @@ def check_corpus(
         if not limits.multi_speaker and data.speakers is None:
             data = replace(data, speakers=[next(iter(VOICES))])
     survey = survey_corpus(description, data, limits, fresh, tokenizer, speakers)
+    if further_check:
+        further_check(survey)
     logger.info("%s", summarize(survey))
     if report:
         logger.info("Full report: %s", write_reports(survey, report))

@@ -75,6 +75,7 @@ POLICY: dict[str, tuple[Action, str]] = {
     # The corpus
     "duplicate_audio": ("excluded", "Remove one of the two rows."),
     "validation_overlap": ("repaired", _NOTHING),
+    "misheard": ("warned", "Listen to it, and correct the transcript if the recogniser is right."),
     "speaking_rate": ("warned", "Listen to it: the transcript may be another clip's, or incomplete."),
 }
 

@@ -3,6 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterable, Mapping
+from fnmatch import fnmatchcase
 
 import torch
 from torch import Tensor, nn
@@ -13,8 +14,8 @@ from tts_trainer.errors import ConfigError
 logger = logging.getLogger(__name__)
 
 
-def load_initial_weights(objective: Objective, weights: Mapping[str, Tensor], source: str) -> None:
-    """Tables may have grown by rows, and whole networks may be new. Any other mismatch is an error."""
+def load_initial_weights(objective: Objective, weights: Mapping[str, Tensor], source: str) -> list[str]:
+    """Returns the names left fresh. Tables may grow, and whole networks may be new. Other mismatches are errors."""
     own = objective.state_dict()
     tables = {f"{name}.weight" for name, module in objective.named_modules() if isinstance(module, nn.Embedding)}
     shared = [key for key in own if key in weights]
@@ -22,13 +23,14 @@ def load_initial_weights(objective: Objective, weights: Mapping[str, Tensor], so
     fresh, unused = [key for key in own if key not in weights], [key for key in weights if key not in own]
 
     loaded_networks = set(map(_network, shared))
+    required = [key for key in fresh if not any(fnmatchcase(key, pattern) for pattern in objective.optional_weights())]
     faults = [
         *(
             f"{key} is {list(weights[key].shape)} there and {list(own[key].shape)} here"
             for key in shared
             if weights[key].shape != own[key].shape and key not in grown
         ),
-        *(f"{key} is missing there" for key in fresh if _network(key) in loaded_networks),
+        *(f"{key} is missing there" for key in required if _network(key) in loaded_networks),
         *(f"{key} has no place here" for key in unused if key.startswith("model.") or _network(key) in loaded_networks),
     ]
     if faults or not shared:
@@ -45,6 +47,7 @@ def load_initial_weights(objective: Objective, weights: Mapping[str, Tensor], so
     for heading, keys in (("Left fresh", fresh), ("Not needed", unused)):
         if keys:
             logger.info("%s: %s", heading, _tally(keys))
+    return fresh
 
 
 def _has_more_rows(table: Tensor, stored: Tensor) -> bool:

@@ -11,7 +11,7 @@ from tts_trainer.errors import ConfigError
 
 logger = logging.getLogger(__name__)
 
-IGNORED = ("run_dir", "init_from", "report", "recipe")
+IGNORED = ("run_dir", "init_from", "report", "listen", "recognizer", "recipe")
 # These say how or where the run goes on, or can change from one step to the next. The corpus has its own check.
 APPLIED = ("trainer.*", "checkpoint.*", "log.*", "data.*", "optimizer.*", "schedule.*", "synthesis.*", "*.weights.*")
 FIXED = ("trainer.precision", "trainer.schedule_steps", "data.loudness")  # as is every key that is not applied

@@ -25,6 +25,7 @@ class Run:
     description: VoiceDescription
     stepper: Stepper
     heartbeat: Heartbeat
+    fresh: list[str]  # the weights that init_from lacked
     step: int = 0  # the steps that are done
     scores: dict[int, float] = field(default_factory=dict)  # validation's first figure, by saved step
 
@@ -42,6 +43,7 @@ class Run:
             "config": asdict(self.config),
             "corpus": self.corpus.fingerprint,
             "voice": asdict(replace(self.description, step=self.step)),
+            "fresh": self.fresh,
             "scores": self.scores,
             **self.stepper.state_dict(),
         }

@@ -21,12 +21,13 @@ def log_start(run: Run, workers: WorkerBudget) -> None:
     strategy = f", {config.trainer.strategy}" if devices > 1 else ""
     speakers = ", ".join(corpus.speakers[:SPEAKERS_SHOWN]) + (", ..." if len(corpus.speakers) > SPEAKERS_SHOWN else "")
     seconds, threads = config.batch.seconds, torch.get_num_threads()
+    unsized = "as in init_from" if config.init_from else "as configured"
     rows = {
         "run": f"{config.run_dir}, recipe {config.recipe}, seed {config.seed}",
         "corpus": f"{corpus.description}: {len(corpus.train)} clips ({corpus.train.seconds / 60:.1f} min) to train on, "
         f"{len(corpus.validation)} to validate, {len(corpus.tokenizer.symbols)} symbols",
         "speakers": f"{len(corpus.speakers)}: {speakers}",
-        "model": f"{config.family}, size {config.size or 'as configured'}, {corpus.limits.sample_rate} Hz: "
+        "model": f"{config.family}, size {config.size or unsized}, {corpus.limits.sample_rate} Hz: "
         f"{own:,} parameters, and {everything - own:,} more for training only",
         "devices": f"{devices} x {describe_device(replicas.devices[0])}{strategy}, {threads} thread(s) each",
         "precision": replicas.precision.name,

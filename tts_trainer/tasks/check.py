@@ -1,11 +1,16 @@
 """`check`: run the check that precedes every training, and report on it."""
 
 import logging
+from functools import partial
 
 from tts_trainer.config.settings import TrainConfig
 from tts_trainer.data.corpus import check_corpus
 from tts_trainer.data.settings import full_path
 from tts_trainer.errors import ConfigError
+from tts_trainer.evaluation.listening import listen
+from tts_trainer.evaluation.recognizer import Recognizer
+from tts_trainer.published import open_voice
+from tts_trainer.tasks.inheritance import inherit, inherited_tables
 from tts_trainer.tasks.setup import input_limits
 
 logger = logging.getLogger(__name__)
@@ -16,9 +21,16 @@ def check(config: TrainConfig) -> None:
     report = full_path(config.report) if config.report else None
     if report and report.suffix.lower() not in (".json", ".html"):
         raise ConfigError(f"report={config.report} must name a .json or .html file, such as report=report.json")
+    base = open_voice(config.init_from).description if config.init_from else None
+    config = inherit(config, base) if base else config
     limits = input_limits(config)
+    listener = (
+        partial(listen, recognizer=Recognizer(config.recognizer, config.text.language)) if config.listen else None
+    )
     try:
-        check_corpus(config.data, config.text, limits, report=report)
+        check_corpus(
+            config.data, config.text, limits, **inherited_tables(base, limits), report=report, further_check=listener
+        )
     finally:
         if not report:
             logger.info("For every finding, plots and clips to listen to, add report=report.json")

@@ -3,8 +3,7 @@
 import logging
 import math
 from contextlib import ExitStack
-from dataclasses import asdict
-from pathlib import Path
+from dataclasses import asdict, replace
 
 import torch
 
@@ -30,10 +29,11 @@ from tts_trainer.engine.status import Heartbeat
 from tts_trainer.engine.stepper import Stepper
 from tts_trainer.engine.summary import log_start
 from tts_trainer.engine.timeline import Timeline
-from tts_trainer.errors import DataError, UserError
+from tts_trainer.errors import ConfigError, DataError, UserError
+from tts_trainer.published import open_voice
+from tts_trainer.tasks.inheritance import inherit, inherited_tables
 from tts_trainer.tasks.setup import build_objective, describe_voice, input_limits
-from tts_trainer.text.tokenizer import Tokenizer
-from tts_trainer.voice_files import VoiceDescription, read_voice
+from tts_trainer.voice_files import VoiceDescription
 
 logger = logging.getLogger(__name__)
 
@@ -71,14 +71,20 @@ def _prepare(
     config = settle(config, stored.get("config"), placement.ranks * len(devices), best_precision(devices[0]))
     initial, base = None, None
     if stored:
-        reconcile(config, stored["config"])
         base = parse(VoiceDescription, stored["voice"])
+        if began_from := stored["config"]["init_from"]:
+            config = replace(inherit(config, base), init_from=began_from)
+        else:
+            config = replace(config, init_from=None)
+        reconcile(config, stored["config"])
     else:
         folder.require_unused()
-        initial = read_voice(Path(config.init_from).expanduser()) if config.init_from else None
-        base = initial.description if initial else None
+        if config.init_from:
+            initial = open_voice(config.init_from)
+            config = inherit(config, base := initial.description)
 
-    corpus = _read_corpus(config, base, report_dir=folder.path if placement.rank == 0 and not stored else None)
+    limits, report_dir = input_limits(config), folder.path if placement.rank == 0 and not stored else None
+    corpus = prepare_corpus(config.data, config.text, limits, **inherited_tables(base, limits), report_dir=report_dir)
     if stored and stored["corpus"] != corpus.fingerprint:
         raise DataError(
             "The corpus has changed since this run began: its clips, transcripts, speakers or validation split differ. "
@@ -86,12 +92,22 @@ def _prepare(
         )
     description = describe_voice(config, corpus)
     objective = build_objective(config, description)
-    if initial:
-        load_initial_weights(objective, initial.weights, str(config.init_from))
+    fresh = (
+        load_initial_weights(objective, initial.weights, str(config.init_from)) if initial else stored.get("fresh", [])
+    )
+    objective.note_fresh(fresh)
 
     plan = StepPlan(corpus.train, seed=config.seed, shard_seconds=config.batch.seconds, shards=int(config.batch.shards))
     run = Run(
-        config, folder, checkpoints, corpus, plan, description, _stepper(config, objective, corpus, devices), heartbeat
+        config,
+        folder,
+        checkpoints,
+        corpus,
+        plan,
+        description,
+        _stepper(config, objective, corpus, devices),
+        heartbeat,
+        fresh,
     )
     if stored:
         run.load_state_dict(stored)
@@ -99,21 +115,13 @@ def _prepare(
     return run, latest
 
 
-def _read_corpus(config: TrainConfig, base: VoiceDescription | None, report_dir: Path | None) -> Corpus:
-    """The rows of a `base` voice's tables keep their ids."""
-    limits = input_limits(config)
-    tokenizer = Tokenizer.from_dict(base.tokenizer) if base else None
-    speakers = base.speakers if base and limits.multi_speaker else ()
-    return prepare_corpus(
-        config.data, config.text, limits, tokenizer=tokenizer, speakers=speakers, report_dir=report_dir
-    )
-
-
 def _stepper(config: TrainConfig, objective: Objective, corpus: Corpus, devices: list[torch.device]) -> Stepper:
     precision = Precision(str(config.trainer.precision))
     tables = {"symbol_count": len(corpus.tokenizer.symbols), "speaker_count": len(corpus.speakers)}
     replicas = Replicas(objective, devices, precision, tables)
     optimizers = build_optimizers(objective, config.optimizer, precision.name)
+    if not objective.phases():
+        raise ConfigError(f"The recipe {config.recipe} has nothing to train here. Does it need another init_from?")
     timeline = Timeline(objective.phases(), config.schedule, int(config.trainer.schedule_steps))
     return Stepper(replicas, optimizers, Group(), timeline, config.seed, config.optimizer.frozen)
 

@@ -1,21 +1,26 @@
 """The report for a browser: one page with no scripts, which needs no other file."""
 
-import base64
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
-from html import escape
-from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
 
-from tts_trainer.audio.io import encode_audio
 from tts_trainer.data.findings import Finding
-from tts_trainer.data.report.tally import by_reason, by_speaker, headline, printable
+from tts_trainer.data.report.markup import Html, as_markup, document, player, table, tag
+from tts_trainer.data.report.tally import by_reason, by_speaker, headline
 from tts_trainer.data.survey import Survey
 
 # Worth a listen, the most telling first.
-_SUSPECT_CODES = ("speaking_rate", "clipped", "channels_cancel", "wrong_scale", "very_quiet", "language_switch")
+_SUSPECT_CODES = (
+    "misheard",
+    "speaking_rate",
+    "clipped",
+    "channels_cancel",
+    "wrong_scale",
+    "very_quiet",
+    "language_switch",
+)
 _SUSPECT_CODES_IF_RARE = ("band_limited", "out_of_range", "dead_channel", "offset", "downmixed", "resampled")
 _MOST_SUSPECTS, _MOST_SUSPECT_SECONDS = 20, 15
 _MOST_FINDINGS = 200  # of each reason
@@ -23,44 +28,34 @@ _MOST_SPEAKERS = 500
 _RARE_SYMBOL = 5
 
 
-class Html(str):
-    """Markup. Any other string is escaped on its way into the page."""
-
-
 def render_page(survey: Survey) -> str:
-    style = files(__package__).joinpath("page.css").read_text(encoding="utf-8")
     verdict = "Training would refuse this corpus" if survey.refusals else "Ready to train"
-    body = _tag(
-        "body",
-        _tag("h1", f"Corpus report: {survey.description}"),
-        _tag(
+    return document(
+        "Corpus report",
+        tag("h1", f"Corpus report: {survey.description}"),
+        tag(
             "div",
-            _tag("strong", verdict),
-            *(_tag("p", line) for line in (headline(survey), *survey.refusals)),
+            tag("strong", verdict),
+            *(tag("p", line) for line in (headline(survey), *survey.refusals)),
             kind="verdict excluded" if survey.refusals else "verdict repaired",
         ),
-        *(_tag("p", f"{listing.path}: {listing.reading}", kind="note") for listing in survey.listings[:20]),
+        *(tag("p", f"{listing.path}: {listing.reading}", kind="note") for listing in survey.listings[:20]),
         *_section("Findings", _findings(survey)),
         *_section("Clips to listen to", _suspects(survey)),
         *_section("Speakers", _speakers(survey)),
         *_section("Lengths and speaking rates", _plots(survey)),
         *_section("Symbols, rarest first", _symbols(survey)),
     )
-    return (
-        '<!doctype html><html lang="en"><head><meta charset="utf-8"><title>Corpus report</title>'
-        '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f"<style>{style}</style></head>{body}</html>\n"
-    )
 
 
 def _findings(survey: Survey) -> Iterator[Html]:
     for code, findings in by_reason(survey).items():
         first, rest = findings[0], len(findings) - _MOST_FINDINGS
-        title = _tag("summary", _tag("span", first.action, kind=f"badge {first.action}"), f" {code}: {len(findings):,}")
+        title = tag("summary", tag("span", first.action, kind=f"badge {first.action}"), f" {code}: {len(findings):,}")
         rows = [(_place(f), _name(f.audio), f.speaker or "", f.cause) for f in findings[:_MOST_FINDINGS]]
         more = f" The JSON report has the other {rest:,}." if rest > 0 else ""
-        content = _tag("p", first.fix + more), _table(("Where", "Audio", "Speaker", "Cause"), rows)
-        yield _tag("details", title, *content, attributes=" open" * (first.action == "excluded" and len(findings) < 20))
+        content = tag("p", first.fix + more), table(("Where", "Audio", "Speaker", "Cause"), rows)
+        yield tag("details", title, *content, attributes=" open" * (first.action == "excluded" and len(findings) < 20))
 
 
 def _suspects(survey: Survey) -> Iterator[Html]:
@@ -78,11 +73,9 @@ def _suspects(survey: Survey) -> Iterator[Html]:
         row, entry = usable[key].row, usable[key].facts.entry
         assert row.audio
         wave = survey.cache.load(entry, row.audio)[: _MOST_SUSPECT_SECONDS * rate]
-        source = base64.b64encode(encode_audio(wave, rate, ".flac")).decode()
-        player = Html(f'<audio controls preload="metadata" src="data:audio/flac;base64,{source}"></audio>')
-        rows.append((player, _name(finding.audio), row.text, f"{finding.code}: {finding.cause}"))
+        rows.append((player(wave, rate), _name(finding.audio), row.text, f"{finding.code}: {finding.cause}"))
     if rows:
-        yield _table(("As the model hears it", "Audio", "Transcript", "Why"), rows)
+        yield table(("As the model hears it", "Audio", "Transcript", "Why"), rows)
 
 
 def _speakers(survey: Survey) -> Iterator[Html]:
@@ -98,16 +91,16 @@ def _speakers(survey: Survey) -> Iterator[Html]:
         for name, tally in list(tallies.items())[:_MOST_SPEAKERS]
     ]
     if rows:
-        yield _table(("Speaker", "Minutes", "Clips", "For validation", "Excluded", "Warned", "Repaired"), rows)
+        yield table(("Speaker", "Minutes", "Clips", "For validation", "Excluded", "Warned", "Repaired"), rows)
     if len(tallies) > len(rows):
-        yield _tag("p", f"The JSON report has the other {len(tallies) - len(rows):,}.")
+        yield tag("p", f"The JSON report has the other {len(tallies) - len(rows):,}.")
 
 
 def _plots(survey: Survey) -> Iterator[Html]:
     if survey.utterances:
         lengths = _histogram([utterance.facts.seconds for utterance in survey.utterances], "length in seconds")
         rates = _histogram([utterance.rate for utterance in survey.utterances], "symbols a second")
-        yield _tag("div", lengths, rates, kind="plots")
+        yield tag("div", lengths, rates, kind="plots")
 
 
 def _histogram(values: Sequence[float], label: str) -> Html:
@@ -133,12 +126,12 @@ def _symbols(survey: Survey) -> Iterator[Html]:
     def row(symbol: str, count: int) -> tuple[str, ...]:
         example = survey.symbol_examples[symbol]
         shown = f"◌{symbol}" if unicodedata.combining(symbol) else symbol
-        amount = _tag("span", f"{count:,}", kind="badge warned" if count < _RARE_SYMBOL else "")
+        amount = tag("span", f"{count:,}", kind="badge warned" if count < _RARE_SYMBOL else "")
         name = f"U+{ord(symbol):04X} {unicodedata.name(symbol, '').lower()}"
         return shown, name, amount, f"{Path(example.file).name}:{example.line}", example.text[:80]
 
     if counts := survey.symbol_counts.most_common()[::-1]:
-        yield _table(("Symbol", "Code point", "Count", "First in", "Transcript"), (row(*count) for count in counts))
+        yield table(("Symbol", "Code point", "Count", "First in", "Transcript"), (row(*count) for count in counts))
 
 
 def _place(finding: Finding) -> Html:
@@ -147,23 +140,8 @@ def _place(finding: Finding) -> Html:
 
 def _name(path: str | None, suffix: str = "") -> Html:
     """A file's name, with its whole path on hover."""
-    return _tag("span", Path(path or "").name + suffix, kind="file", attributes=f' title="{_text(path or "")}"')
+    return tag("span", Path(path or "").name + suffix, kind="file", attributes=f' title="{as_markup(path or "")}"')
 
 
 def _section(title: str, content: Iterable[Html]) -> list[Html]:
-    return [_tag("h2", title), *(list(content) or [_tag("p", "None.", kind="note")])]
-
-
-def _table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Html:
-    head = _tag("tr", *(_tag("th", name) for name in header))
-    body = (_tag("tr", *(_tag("td", cell) for cell in row)) for row in rows)
-    return _tag("div", _tag("table", head, *body), kind="scroll")
-
-
-def _tag(name: str, *content: str, kind: str = "", attributes: str = "") -> Html:
-    opening = f'{name} class="{kind}"' if kind else name
-    return Html(f"<{opening}{attributes}>{''.join(map(_text, content))}</{name}>")
-
-
-def _text(content: str) -> str:
-    return content if isinstance(content, Html) else escape(printable(content))
+    return [tag("h2", title), *(list(content) or [tag("p", "None.", kind="note")])]

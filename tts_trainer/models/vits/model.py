@@ -73,16 +73,32 @@ class Vits(SpeechModel):
         speaker = self.speaker_vectors(speakers)
         token_mask = length_mask(token_lengths, tokens.shape[1])
         hidden, mean, log_std = self.text_encoder(tokens, token_mask)
+        durations = self.predict_durations(hidden, token_mask, speaker, duration_noise, length_scale)
+        latent, _ = self.sample_latent(mean, log_std, durations, durations.sum(1).max().clamp(min=1), speaker, noise)
+        return Speech(self.decoder(latent, speaker), durations)
 
-        log_durations = self.duration_predictor.predict(hidden, token_mask, speaker, duration_noise)
+    def predict_durations(
+        self, hidden: Tensor, mask: Tensor, speaker: Tensor | None, noise: float | Tensor, length_scale: float | Tensor
+    ) -> Tensor:
+        """Whole frames [batch, tokens]."""
         longest = MAX_TOKEN_SECONDS * self.audio.sample_rate / self.audio.hop_length
-        durations = ((log_durations.exp().clamp(max=longest) * length_scale).ceil() * token_mask)[:, 0].long()
-        path = durations_to_path(durations, durations.sum(1).max().clamp(min=1)).transpose(1, 2)
-        frame_mask = path.sum(1, keepdim=True) > 0
+        frames = self.duration_predictor.predict(hidden, mask, speaker, noise).exp().clamp(max=longest)
+        return ((frames * length_scale).ceil() * mask)[:, 0].long()
 
-        mean, log_std = mean @ path.to(mean.dtype), log_std @ path.to(mean.dtype)
-        prior = mean + torch.randn_like(mean) * log_std.exp() * noise
-        return Speech(self.decoder(self.flow.inverse(prior, frame_mask, speaker) * frame_mask, speaker), durations)
+    def sample_latent(
+        self,
+        mean: Tensor,
+        log_std: Tensor,
+        durations: Tensor,
+        frames: int | Tensor,
+        speaker: Tensor | None,
+        noise: float | Tensor,
+    ) -> tuple[Tensor, Tensor]:
+        """The decoder's input and its mask, from the tokens' prior."""
+        path = durations_to_path(durations, frames).transpose(1, 2).to(mean.dtype)
+        mask = path.sum(1, keepdim=True) > 0
+        mean, log_std = mean @ path, log_std @ path
+        return self.flow.inverse(mean + torch.randn_like(mean) * log_std.exp() * noise, mask, speaker) * mask, mask
 
     def synthesize(
         self, tokens: Tensor, speaker: int, *, speed: float = 1.0, noise: float = 0.667, duration_noise: float = 0.8

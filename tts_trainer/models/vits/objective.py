@@ -7,7 +7,7 @@ Departures from the paper:
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -17,6 +17,7 @@ from torch import Tensor, nn
 from tts_trainer.audio.spectra import Magnitudes
 from tts_trainer.contract import Batch, InputLimits, Losses, Objective, Pass, Phase, ShardContext
 from tts_trainer.models.vits.model import Vits
+from tts_trainer.models.vits.recovery import TRAINING_ONLY, CatchUp, generated_speech_losses
 from tts_trainer.nn.alignment import durations_to_path, search_durations
 from tts_trainer.nn.discriminators import Discriminators
 from tts_trainer.nn.layers import crop, length_mask
@@ -64,6 +65,7 @@ class VitsObjective(Objective):
         window_frames: int,
         spectral_fft_sizes: Sequence[int],
         weights: LossWeights,
+        catch_up: CatchUp | None = None,
     ) -> None:
         super().__init__(model)
         if not 0 <= discriminators_from < 1:
@@ -80,6 +82,8 @@ class VitsObjective(Objective):
         self.discriminators_from = discriminators_from
         self.window_frames = window_frames
         self.weights = weights
+        self.catch_up = catch_up
+        self._fresh: frozenset[str] = frozenset()
         self.resolutions = nn.ModuleList(Magnitudes(size, size, size // 4) for size in spectral_fft_sizes)
 
     def limits(self) -> InputLimits:
@@ -92,15 +96,45 @@ class VitsObjective(Objective):
             return {"generator": generator}
         return {"generator": generator, "discriminator": {"discriminators": self.discriminators}}
 
+    def optional_weights(self) -> Sequence[str]:
+        return [*(f"model.{prefix}*" for prefix in TRAINING_ONLY), "model.*.speaker.*"]
+
+    def note_fresh(self, names: Collection[str]) -> None:
+        self._fresh = frozenset(names)
+        for name, parameter in self.named_parameters():
+            # A new speaker input starts silent, so that a single-speaker voice sounds as it did.
+            if name in self._fresh and ".speaker." in name and not name.endswith("original1"):
+                nn.init.zeros_(parameter)
+
     def phases(self) -> Sequence[Phase]:
         start = 1.0 if self.discriminators is None else self.discriminators_from
-        return [phase for phase in (Phase("reconstruction", start), Phase("adversarial", 1 - start)) if phase.share]
+        shares = self.catch_up or CatchUp(generated=0, recorded=0, discriminators=0, rest=1)
+        no_posterior = "model.posterior_encoder.input.weight" in self._fresh
+        no_discriminators = any(name.startswith("discriminators.") for name in self._fresh)
+        phases = [
+            Phase("recovery from generated speech", shares.generated * no_posterior),
+            Phase("recovery from recordings", shares.recorded * no_posterior),
+            Phase("reconstruction", shares.rest * start),
+            Phase("discriminator warm-up", shares.discriminators * no_discriminators),
+            Phase("adversarial", shares.rest * (1 - start)),
+        ]
+        return [phase for phase in phases if phase.share]
 
     def passes(self, phase: str, step: int) -> Sequence[Pass]:
-        adversarial = phase == "adversarial"
-        groups = self.parameter_groups()
-        updates = {group: list(groups[group]) for group in (groups if adversarial else ["generator"])}
-        return [Pass("main", partial(self.losses, adversarial=adversarial), updates)]
+        groups = {group: list(parts) for group, parts in self.parameter_groups().items()}
+        if phase.startswith("recovery"):
+            generated = partial(generated_speech_losses, self.model)
+            compute = generated if phase.endswith("generated speech") else partial(self.losses, adversarial=False)
+            return [
+                Pass("main", compute, {"generator": ["posterior_encoder", "duration_predictor"]}, self._spare_loaded)
+            ]
+        trained = {"reconstruction": ["generator"], "discriminator warm-up": ["discriminator"]}.get(phase, list(groups))
+        compute = partial(self.losses, adversarial="discriminator" in trained)
+        return [Pass("main", compute, {group: groups[group] for group in trained})]
+
+    def enter_phase(self, phase: str) -> None:
+        if phase.startswith("recovery"):
+            self.model.eval()  # the frozen voice speaks without dropout
 
     def encode(self, batch: Batch) -> Encoding:
         model = self.model
@@ -167,6 +201,12 @@ class VitsObjective(Objective):
         real, fake = self._reconstructed_mels(batch, encoding, 0)
         alignment = encoding.path[0, : real.shape[1], : int(batch.host.token_lengths[0])].T
         return {"alignment": alignment, "spectrogram/recording": real, "spectrogram/reconstruction": fake}
+
+    def _spare_loaded(self) -> None:
+        """The duration predictor mixes missing weights with ones that synthesis uses."""
+        for name, parameter in self.model.named_parameters():
+            if not name.startswith(TRAINING_ONLY):
+                parameter.grad = None
 
     def _window_starts(self, batch: Batch, context: ShardContext) -> Tensor:
         frames = batch.host.sample_lengths.numpy() // self.model.audio.hop_length

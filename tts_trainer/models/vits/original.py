@@ -74,15 +74,21 @@ def import_generator(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
             key,
         )
 
-    return {_rename(renumber(key), _GENERATOR): tensor for key, tensor in weights.items()}
+    return {rename(renumber(key), _GENERATOR): tensor for key, tensor in weights.items()}
 
 
 def import_discriminators(weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """The state dict of a `WaveDiscriminators`, from the `model` entry of a D_*.pth file."""
-    return {_rename(key, _DISCRIMINATORS): tensor for key, tensor in weights.items()}
+    return {rename(key, _DISCRIMINATORS): tensor for key, tensor in weights.items()}
 
 
-def _rename(key: str, rules: Rules) -> str:
+def count_flips(key: str) -> str:
+    """Number a flow as the original does, from a port that does not count the flips between them."""
+    key = re.sub(r"^flow\.flows\.(\d+)", lambda found: f"flow.flows.{2 * int(found[1])}", key)
+    return re.sub(r"^(dp\.\w*flows)\.([1-9]\d*)", lambda found: f"{found[1]}.{2 * int(found[2]) - 1}", key)
+
+
+def rename(key: str, rules: Rules) -> str:
     for pattern, replacement in rules:
         key = re.sub(pattern, replacement, key)
     return key

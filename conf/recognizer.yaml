@@ -1,0 +1,1 @@
+recognizer: openai/whisper-small  # a Hugging Face id or a folder

@@ -1,0 +1,12 @@
+# Learn the training-only parts that the Piper ONNX voice in init_from lacks, once for many fine-tunes.
+defaults:
+  - vits
+  - override /discriminators: none
+
+size: base
+objective:
+  catch_up: {generated: 0.8, recorded: 0.2, discriminators: 0, rest: 0}
+batch: {seconds: 10}
+optimizer: {lr: 1.0e-3}
+schedule: {shape: cosine, warmup: 0.02, final: 0.1}
+trainer: {max_steps: 2000}

@@ -1,0 +1,1 @@
+"""Judging a voice against recordings, and recordings against their transcripts."""

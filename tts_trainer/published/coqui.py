@@ -1,0 +1,73 @@
+"""Coqui's VITS: one .pth file, with its config.json beside it or inside it."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from tts_trainer.errors import UserError
+from tts_trainer.models.vits.original import Rules, count_flips, rename
+from tts_trainer.published.files import read_json, read_torch_file
+from tts_trainer.published.vits_layout import Particulars, under, vits_voice
+from tts_trainer.text.tokenizer import Tokenizer
+from tts_trainer.voice_files import StoredVoice
+
+_TO_ORIGINAL: Rules = [
+    (r"^text_encoder", "enc_p"),
+    (r"^posterior_encoder", "enc_q"),
+    (r"^duration_predictor", "dp"),
+    (r"^waveform_decoder", "dec"),
+    (r"^dec\.cond_layer", "dec.cond"),
+    (r"^disc\.nets", "disc.discriminators"),
+    (r"\.translation$", ".m"),
+    (r"\.log_scale$", ".logs"),
+]
+_UNSUPPORTED = ("use_language_embedding", "use_d_vector_file", "encoder_sample_rate")
+
+
+def recognises(contents: Mapping[str, Any]) -> bool:
+    return "waveform_decoder.conv_pre.weight" in contents.get("model", ())
+
+
+def read(path: Path, contents: Mapping[str, Any]) -> StoredVoice:
+    config = read_json(path.with_name("config.json")) or contents.get("config")
+    if not isinstance(config, dict):
+        raise UserError(f"Coqui's config.json must lie beside {path}.")
+    model = config["model_args"]
+    unsupported = [key for key in _UNSUPPORTED if model.get(key)] + ["enable_eos_bos_chars"] * bool(
+        config.get("enable_eos_bos_chars")
+    )
+    if unsupported or not config.get("add_blank", True) or not model.get("use_sdp", True):
+        raise UserError(f"{path} needs add_blank and use_sdp on, and {', '.join(unsupported) or 'the extras'} off.")
+
+    weights = {count_flips(rename(key, _TO_ORIGINAL)): tensor for key, tensor in contents["model"].items()}
+    symbols, blank = _symbols(config["characters"])
+    if len(symbols) != len(weights["enc_p.emb.weight"]):
+        raise UserError(f"The config of {path} lists {len(symbols)} symbols, which is not the size of its table.")
+    order = [blank, *(row for row in range(len(symbols)) if row != blank)]  # our blank is row 0
+    weights["enc_p.emb.weight"] = weights["enc_p.emb.weight"][order]
+    frontend: Any = "espeak" if config.get("use_phonemes") else "characters"
+    speakers = path.with_name("speakers.pth")
+    particulars = Particulars(
+        Tokenizer(frontend, config.get("phoneme_language") or "en-us", "blanks", tuple(symbols[row] for row in order)),
+        config["audio"]["sample_rate"],
+        speakers=read_torch_file(speakers) if speakers.is_file() else read_json(path.with_name("speaker_ids.json")),
+        strides=model["upsample_rates_decoder"],
+        dilations=model["resblock_dilation_sizes_decoder"],
+        window_length=config["audio"]["win_length"],
+        noise=model["inference_noise_scale"],
+        duration_noise=model["inference_noise_scale_dp"],
+    )
+    generator = {key: tensor for key, tensor in weights.items() if not key.startswith("disc.")}
+    return vits_voice(generator, under("disc.", weights), particulars)
+
+
+def _symbols(config: Mapping[str, Any]) -> tuple[list[str], int]:
+    """The table in Coqui's order, and the blank's row."""
+    letters, marks = list(config["characters"]), list(config["punctuations"])
+    if "VitsCharacters" in (config.get("characters_class") or "VitsCharacters"):
+        table = [config["pad"], *marks, *letters, *(config.get("phonemes") or ""), "<BLNK>"]
+        return table, len(table) - 1
+    letters = list(dict.fromkeys(letters)) if config.get("is_unique") else letters
+    special = [config[name] for name in ("pad", "eos", "bos", "blank") if config.get(name)]
+    table = [*special, *(sorted(letters) if config.get("is_sorted") else letters), *marks]
+    return table, table.index(config.get("blank") or config["pad"])

@@ -1,0 +1,81 @@
+"""From a path or a Hugging Face id to the reader that fits."""
+
+import logging
+import re
+from pathlib import Path
+
+from tts_trainer.checkpoint import FORMAT, DamagedCheckpoint
+from tts_trainer.errors import UserError
+from tts_trainer.published import coqui, original_vits, piper, transformers_vits
+from tts_trainer.published.files import read_json, read_torch_file
+from tts_trainer.voice_files import DESCRIPTION_FILE, WEIGHTS_FILE, StoredVoice, read_voice
+
+logger = logging.getLogger(__name__)
+_HUB_ID = re.compile(r"(?:hf://)?([\w][\w.-]*/[\w.-]+)(?:/(.+))?")
+_WEIGHT_FILES = ("G_*.pth", "*.onnx", "*.ckpt", "*.pth")
+
+
+def open_voice(location: str) -> StoredVoice:
+    """One of ours or a published one: a file, a folder, `owner/repository` or `owner/repository/file`."""
+    path = Path(location).expanduser()
+    if not path.exists() and (found := _HUB_ID.fullmatch(location)) and not Path(path.parts[0]).exists():
+        path = _download(location, found[1], found[2])
+    try:
+        return _read_file(path) if path.is_file() else _read_folder(path)
+    except (KeyError, IndexError, TypeError, ValueError, AttributeError, StopIteration) as error:
+        raise UserError(f"{path} lacks something that its format should have ({error!r}).") from error
+    except OSError as error:
+        raise UserError(f"{path} cannot be read: {error}") from error
+
+
+def _read_folder(folder: Path) -> StoredVoice:
+    if any((folder / name).exists() for name in (DESCRIPTION_FILE, "voice", "checkpoints")):
+        return read_voice(folder)
+    if read_json(folder / "config.json").get("model_type") == "vits":
+        return transformers_vits.read(folder)
+    files = next((found for pattern in _WEIGHT_FILES if (found := sorted(folder.glob(pattern)))), [])
+    if len(files) > 1:
+        raise UserError(f"{folder} holds several models. Name one, such as {files[-1]}.")
+    return _read_file(files[0]) if files else read_voice(folder)
+
+
+def _read_file(path: Path) -> StoredVoice:
+    if path.name in (DESCRIPTION_FILE, WEIGHTS_FILE, "pytorch_model.bin"):
+        return _read_folder(path.parent)
+    with path.open("rb") as file:
+        if file.read(1) == b"\x08":  # protobuf's tag for the first field of an ONNX model
+            from tts_trainer.published import piper_onnx
+
+            return piper_onnx.read(path)
+    contents = read_torch_file(path)
+    if contents.get("format") == FORMAT:
+        return read_voice(path)
+    for reader in (piper, original_vits, coqui):
+        if reader.recognises(contents):
+            return reader.read(path, contents)
+    raise DamagedCheckpoint(
+        f"{path} is no voice that this release knows. It reads its own, the original VITS's G files, Piper's "
+        "checkpoints and ONNX voices, Coqui's VITS and transformers' VitsModel."
+    )
+
+
+def _download(location: str, repository: str, file: str | None) -> Path:
+    import huggingface_hub as hub
+    from huggingface_hub.errors import EntryNotFoundError
+
+    logger.info("%s is no path here, so it is fetched from Hugging Face.", location)
+    try:
+        if file is None:
+            wanted = ["*.json", "*.safetensors", "*.pth", "*.ckpt", "*.onnx", "pytorch_model.bin"]
+            return Path(hub.snapshot_download(repository, allow_patterns=wanted, ignore_patterns=["*/*"]))
+        path, folder = Path(hub.hf_hub_download(repository, file)), file.removesuffix(Path(file).name)
+        for config in (f"{file}.json", f"{folder}config.json"):
+            try:
+                hub.hf_hub_download(repository, config)
+                break
+            except EntryNotFoundError:
+                continue  # the reader says so if it needs one
+        return path
+    except Exception as error:  # the client's errors share no base class
+        cause = next(iter(str(error).strip().splitlines()), type(error).__name__)
+        raise UserError(f"{location} does not exist here, and cannot be fetched from Hugging Face: {cause}") from error
