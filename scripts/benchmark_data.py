@@ -17,10 +17,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-import soundfile
 import soxr
 
 from tts_trainer import load_config
+from tts_trainer.audio.io import encode_audio
 from tts_trainer.contract import InputLimits
 from tts_trainer.data import demo
 from tts_trainer.data.corpus import prepare_corpus
@@ -45,11 +45,12 @@ class Start(NamedTuple):
 
 def write_speech(path: Path, text: str) -> None:
     wave = espeak.speak(text, "en-us", words_per_minute=165, pitch=50)
-    soundfile.write(path, soxr.resample(0.7 * wave, espeak.SAMPLE_RATE, 48_000), 48_000)
+    path.write_bytes(encode_audio(soxr.resample(0.7 * wave, espeak.SAMPLE_RATE, 48_000), 48_000, ".flac"))
 
 
 def write_noise(path: Path, text: str) -> None:
-    soundfile.write(path, np.random.default_rng(list(text.encode())).uniform(-0.3, 0.3, 3_200), 8_000)
+    wave = np.random.default_rng(int(path.stem)).uniform(-0.3, 0.3, 3_200)
+    path.write_bytes(encode_audio(wave, 8_000, ".wav"))
 
 
 def make_corpus(folder: Path, rows: int, suffix: str, write: Callable[[Path, str], None]) -> Path:
