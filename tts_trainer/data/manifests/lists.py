@@ -28,7 +28,8 @@ def read_list(path: Path, options: ReadOptions) -> Listing:
         findings.general("skipped_line", cause, str(path), record.line)
     if "speaker" in roles and not any(_cell(record.cells, roles, "speaker") for record in table.records):
         del roles["speaker"]
-    transcripts = [role for role in ("normalized", "text") if role in roles]  # the first that a row has is used
+    # Of these, the first that a row has is used.
+    transcripts: list[str] = [role for role in ("normalized", "text") if role in roles]
     if "phonemes" in roles and (options.wants_phonemes or not transcripts):
         transcripts = ["phonemes"]
 
