@@ -21,8 +21,8 @@ console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 class _TerminalHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
         message = record.getMessage()
-        if record.levelno < logging.WARNING:
-            console.print(message)
+        if record.levelno < logging.WARNING:  # a redirected console on Windows cannot write IPA
+            console.print(message.encode(console.encoding, "backslashreplace").decode(console.encoding))
         else:
             print(f"{record.levelname.lower()}: {message}", file=sys.stderr, flush=True)
 

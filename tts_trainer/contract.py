@@ -21,6 +21,11 @@ class InputLimits:
     multi_speaker: bool
     min_frames: int = 1  # shorter clips are padded with silence
     max_tokens: int | None = None  # blanks and boundary tokens included
+    edge_samples: int = 0  # of silence, added at each end of every clip
+    pitch_hop: int | None = None  # adds extras["pitch"]: hertz [batch, samples // pitch_hop], 0 where unvoiced
+    references: bool = False  # adds extras["reference_waves"] and ["reference_lengths"]: a clip by the same speaker
+    extra_texts: bool = False  # lets data.extra_texts add extras["extra_tokens"] and ["extra_token_lengths"]
+    text_only: bool = False  # the corpus is lines of text; a token stands for a sample, and extras["spaces"] is added
 
 
 @dataclass(frozen=True)
@@ -124,6 +129,10 @@ class SpeechModel(nn.Module, ABC):
     def synthesize(self, tokens: Tensor, speaker: int, *, speed: float = 1.0) -> Tensor:
         """[tokens] -> [samples]. A family adds its own options, such as `noise`, as keywords with defaults."""
 
+    def why_mute(self) -> str | None:
+        """Why these weights cannot speak, if so, and the way forward. A run then leaves no samples."""
+        return None
+
     def synthesize_passage(self, sentences: Iterable[Tensor], speaker: int, **options: Any) -> Iterator[Tensor]:
         """One wave for each sentence. Override it to carry something from one sentence to the next."""
         for tokens in sentences:
@@ -154,6 +163,10 @@ class Objective(nn.Module, ABC):
 
     def phases(self) -> Sequence[Phase]:
         return [Phase("main")]
+
+    def remarks(self, sample_lengths: Sequence[int]) -> Sequence[str]:
+        """Warnings for the start of a run on clips of these lengths, such as of a loss that cannot fire."""
+        return []
 
     def pictures(self, batch: Batch, context: ShardContext) -> Mapping[str, Tensor]:
         """Matrices [height, width] to show in TensorBoard."""

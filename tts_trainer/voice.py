@@ -62,10 +62,17 @@ class Voice:
         """Speak a text of any length. `options` are the family's, such as `noise`. `seed=None` varies each time."""
         if not SLOWEST <= speed <= FASTEST:
             raise UserError(f"speed must lie between {SLOWEST} and {FASTEST}, not {speed}.")
-        speaker_id = self.speaker_id(speaker)
+        if reason := self.model.why_mute():
+            raise UserError(reason)
+        speaker_id = 0 if speaker is None and options.get("reference") else self.speaker_id(speaker)
         options = check_options(self.model, {**self.description.synthesis, **options})
+        if "reference" in options and self.description.untrained:
+            raise UserError("This voice lacks the networks that take a style from a recording. Fine-tune it first.")
         sentences = self.tokenizer.sentences(text, self.model.max_tokens)
         with self._inference(seed) as weight:
+            if "reference" in options:  # the model takes a recording's samples, and a caller gives its path
+                wave = read_audio(Path(options["reference"]).expanduser(), self.sample_rate)
+                options["reference"] = torch.from_numpy(wave).to(weight)
             tokens = (torch.tensor(sentence, device=weight.device) for sentence in sentences)
             waves = [
                 _to_array(wave) for wave in self.model.synthesize_passage(tokens, speaker_id, speed=speed, **options)
@@ -101,6 +108,8 @@ class Voice:
         return {name: tensor for name, tensor in self.model.state_dict().items() if not name.startswith(untrained)}
 
     def speaker_id(self, name: str | None, key: str = "speaker") -> int:
+        if not self.speakers:
+            raise UserError("This voice knows no speaker by name. Give reference=RECORDING, or fine-tune it.")
         if name is None:
             if len(self.speakers) == 1:
                 return 0
@@ -118,8 +127,9 @@ class Voice:
 
 
 def check_options(model: SpeechModel, options: Mapping[str, Any]) -> dict[str, Any]:
-    """The options that are not None, if the model's `synthesize` takes them."""
-    parameters = inspect.signature(model.synthesize).parameters.values()
+    """The options that are not None, if the model's `synthesize` or `synthesize_passage` names them."""
+    methods = model.synthesize, model.synthesize_passage
+    parameters = [item for method in methods for item in inspect.signature(method).parameters.values()]
     known = {item.name: item for item in parameters if item.kind == item.KEYWORD_ONLY and item.name != "speed"}
     given = {name: value for name, value in options.items() if value is not None}
     for name, value in given.items():

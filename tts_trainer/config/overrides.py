@@ -13,7 +13,7 @@ from tts_trainer.errors import ConfigError
 PATH_LIST_KEYS = {"data.path", "data.validation_path"}
 LITERAL_KEYS = {
     *("recipe", "size", "run_dir", "init_from", "report"),
-    *("data.audio_root", "data.cache_dir", "text.language", *PATH_LIST_KEYS),
+    *("data.audio_root", "data.extra_texts", "data.cache_dir", "text.language", *PATH_LIST_KEYS),
     *("voice", "text", "text_file", "speaker", "out", "source", "source_speaker", "reference", "recognizer"),
 }
 

@@ -2,19 +2,23 @@
 
 import hashlib
 import logging
+import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from tts_trainer.contract import InputLimits
+from tts_trainer.data.cache import AudioCache, Entry
 from tts_trainer.data.checks import Utterance
 from tts_trainer.data.clips import Clip, Clips
 from tts_trainer.data.demo import VOICES, demo_corpus
+from tts_trainer.data.findings import Source
 from tts_trainer.data.report.files import write_reports
 from tts_trainer.data.report.summary import summarize
-from tts_trainer.data.settings import DataSettings
+from tts_trainer.data.settings import DataSettings, full_path
 from tts_trainer.data.survey import Survey, survey_corpus
-from tts_trainer.errors import DataError
+from tts_trainer.data.texts import read_extra_texts, read_passages
+from tts_trainer.errors import ConfigError, DataError
 from tts_trainer.text.settings import TextSettings
 from tts_trainer.text.tokenizer import Tokenizer
 
@@ -49,6 +53,8 @@ def prepare_corpus(
 
     `tokenizer` and `speakers` are a base voice's: their rows keep their ids, and new ones follow.
     """
+    if limits.text_only:
+        return _text_corpus(data, _starting_tokenizer(text, tokenizer), limits)
     report = None if report_dir is None else report_dir / "corpus_report.json"
     survey = check_corpus(data, text, limits, tokenizer=tokenizer, speakers=speakers, report=report)
     digest = hashlib.sha256(ascii((limits.sample_rate, limits.hop_length, data.loudness, survey.speakers)).encode())
@@ -61,7 +67,10 @@ def prepare_corpus(
                 digest.update(f"{held_out} {clip.entry.digest} {clip.speaker} {clip.frames} {clip.tokens}".encode())
                 yield clip
 
-    train, validation = (Clips(clips(held_out), survey.cache, limits) for held_out in (False, True))
+    train = Clips(clips(False), survey.cache, limits, survey.extra_texts)
+    validation = Clips(clips(True), survey.cache, limits)
+    for tokens in survey.extra_texts:
+        digest.update(ascii(tokens).encode())
     return Corpus(
         description=survey.description,
         tokenizer=survey.tokenizer,
@@ -85,9 +94,9 @@ def check_corpus(
     further_check: Callable[[Survey], None] | None = None,
 ) -> Survey:
     """Run the check, log its summary and write its reports. Raises DataError if training must not start."""
-    # A base voice's ids mean nothing under another convention.
-    text = replace(text, convention=tokenizer.convention) if tokenizer else text
-    fresh = Tokenizer.new(text, tokenizer.symbols if tokenizer else ())
+    if data.extra_texts and not limits.extra_texts:
+        raise ConfigError("No phase of this run learns from data.extra_texts. Remove it.")
+    fresh = _starting_tokenizer(text, tokenizer)
     description = " + ".join([data.path] if isinstance(data.path, str) else data.path or ["the demo corpus"])
     if data.path is None:
         data = replace(data, path=str(demo_corpus(data.cache_path)), columns=None, audio_root=None)
@@ -101,7 +110,34 @@ def check_corpus(
         logger.info("Full report: %s", write_reports(survey, report))
     if survey.refusals:
         raise DataError("\n".join(survey.refusals))
+    if data.extra_texts:
+        survey.extra_texts = read_extra_texts(full_path(data.extra_texts), data, survey.tokenizer, limits.max_tokens)
     return survey
+
+
+def _starting_tokenizer(text: TextSettings, base: Tokenizer | None) -> Tokenizer:
+    """A base voice's ids mean nothing under another convention, so that is kept too."""
+    return Tokenizer.new(replace(text, convention=base.convention), base.symbols) if base else Tokenizer.new(text)
+
+
+def _text_corpus(data: DataSettings, tokenizer: Tokenizer, limits: InputLimits) -> Corpus:
+    """Texts as clips of silence, with a sample for each token. They are held out by their content, as clips are."""
+    if data.extra_texts or data.validation_path:
+        raise ConfigError("A recipe for text alone takes neither data.extra_texts nor data.validation_path.")
+    passages = read_passages(data.paths, data, tokenizer, limits.max_tokens)
+    tokenizer = tokenizer.extended(symbol for passage in passages for symbol in "".join(passage.sentences))
+    clips = {}
+    for place, text, sentences in passages:
+        tokens = tokenizer.ids(sentences)
+        entry = Entry(hashlib.sha256(ascii(sentences).encode()).hexdigest()[:32], len(tokens), 0, 0)
+        clips[entry.digest] = Clip(Source(place), entry, text, tokens, 0, len(tokens), 1.0)
+    ordered = [clips[digest] for digest in sorted(clips)]
+    held = min(math.ceil(data.validation_share * len(ordered)), data.max_validation_clips, len(ordered) - 1)
+    cache, space = AudioCache(data.cache_path, limits.sample_rate), tokenizer.symbols.index(" ")
+    train, validation = (Clips(part, cache, limits, space=space) for part in (ordered[held:], ordered[:held]))
+    fingerprint = hashlib.sha256(ascii((held, tokenizer.symbols, sorted(clips))).encode()).hexdigest()[:32]
+    description = " + ".join(map(str, data.paths)) or "the demo corpus's texts"
+    return Corpus(description, tokenizer, (), limits, train, validation, fingerprint, sample_texts=())
 
 
 def _clip(utterance: Utterance, tokenizer: Tokenizer, speaker: int, loudness: float | None) -> Clip:

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 
 from tts_trainer.contract import Objective
 from tts_trainer.errors import ConfigError
+from tts_trainer.nn.symbol_logits import SymbolLogits
 
 logger = logging.getLogger(__name__)
 
@@ -17,7 +18,8 @@ logger = logging.getLogger(__name__)
 def load_initial_weights(objective: Objective, weights: Mapping[str, Tensor], source: str) -> list[str]:
     """Returns the names left fresh. Tables may grow, and whole networks may be new. Other mismatches are errors."""
     own = objective.state_dict()
-    tables = {f"{name}.weight" for name, module in objective.named_modules() if isinstance(module, nn.Embedding)}
+    growing = {name for name, module in objective.named_modules() if isinstance(module, nn.Embedding | SymbolLogits)}
+    tables = {key for key in own if key.rpartition(".")[0] in growing}
     shared = [key for key in own if key in weights]
     grown = [key for key in shared if key in tables and _has_more_rows(own[key], weights[key])]
     fresh, unused = [key for key in own if key not in weights], [key for key in weights if key not in own]

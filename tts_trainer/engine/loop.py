@@ -38,6 +38,9 @@ class TrainingModule(LightningModule):
         run.heartbeat.beat(
             step=loaded.step + 1, clips=[clip for batch in loaded.batches.values() for clip in batch.clips]
         )
+        timeline = run.stepper.timeline
+        if timeline.begins_phase(loaded.step) and timeline.phase_at(loaded.step).fresh_optimizers:
+            run.scores.clear()  # a new stage learns something else, so the earlier scores do not compare
         outcome = run.stepper.step(loaded)
         run.step = loaded.step + 1
         run.stepper.skips.note(run.step, outcome.problems, run.config.trainer.max_skips)

@@ -2,6 +2,8 @@
 
 import logging
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 from tts_trainer.checkpoint import read_checkpoint, write_checkpoint
@@ -33,7 +35,8 @@ def rehearse(run: Run) -> None:
         doing = "validation"
         saver.validator.scores(run.group)
         saver.validator.pictures()
-        saver.speak_samples(min(1, run.config.log.sample_speakers))
+        with _models_hushed():
+            saver.speak_samples(min(1, run.config.log.sample_speakers))
     except (RuntimeError, MemoryError) as error:
         if not is_out_of_memory(error):
             raise
@@ -55,6 +58,18 @@ def _take_largest_step(trial: Run, step: int) -> None:
         )
         for problem in outcome.problems:
             logger.warning("The rehearsal met non-finite values: %s.", problem)
+
+
+@contextmanager
+def _models_hushed() -> Iterator[None]:
+    """What a model says about weights that are about to be thrown away would only mislead."""
+    models = logging.getLogger("tts_trainer.models")
+    level = models.level
+    models.setLevel(logging.ERROR)
+    try:
+        yield
+    finally:
+        models.setLevel(level)
 
 
 def _try_saving(trial: Run) -> None:

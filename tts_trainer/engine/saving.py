@@ -68,7 +68,7 @@ class Saver(Callback):
     def speak_samples(self, speakers: int) -> dict[str, np.ndarray]:
         voice, waves = self.run.voice(), {}
         with self.validator.evaluating():
-            for speaker in voice.speakers[:speakers]:
+            for speaker in [] if voice.model.why_mute() else voice.speakers[:speakers]:
                 stem = re.sub(r"[^\w-]", "_", speaker)[:60]
                 if f"{stem}_1" in waves:  # two names that differ only where a file name cannot
                     stem += f"-{voice.speaker_id(speaker)}"

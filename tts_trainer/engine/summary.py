@@ -42,6 +42,8 @@ def log_start(run: Run, workers: WorkerBudget) -> None:
     if config.optimizer.frozen:
         rows["frozen"] = ", ".join(config.optimizer.frozen)
     logger.info("\n".join(f"  {name:<16}{text}" for name, text in rows.items()))
+    for remark in replicas.primary.remarks((corpus.train.frames * corpus.limits.hop_length).tolist()):
+        logger.warning("%s", remark)
     if shards % devices:
         logger.warning("%d shard(s) on %d devices leave some idle at times. The result is the same.", shards, devices)
     if timeline.starts[-1] >= config.trainer.max_steps:
@@ -55,6 +57,9 @@ def log_end(run: Run) -> None:
         "%s at step %d. Updates skipped: %d for non-finite values, %d for fp16 overflows.",
         *("Finished" if finished else "Out of time", run.step, skips.non_finite, skips.overflows),
     )
+    if reason := run.stepper.replicas.primary.model.why_mute():
+        logger.info("%s", reason)
+        return
     values = {"voice": config.run_dir, "text": run.corpus.sample_texts[0], "speaker": run.corpus.speakers[0]}
     arguments = " ".join(f"{key}={shlex.quote(value)}" for key, value in values.items())
     lines = [

@@ -1,5 +1,6 @@
 """Monotonic alignment search (Kim et al. 2020, Glow-TTS, arXiv:2005.11129)."""
 
+import logging
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -8,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+logger = logging.getLogger(__name__)
+
 
 @torch.no_grad()
 def search_durations(scores: Tensor, frame_lengths: Tensor, token_lengths: Tensor) -> Tensor:
@@ -15,6 +18,11 @@ def search_durations(scores: Tensor, frame_lengths: Tensor, token_lengths: Tenso
 
     A frame stays on the previous frame's token or advances by one. On a tie, the later token gets the frame.
     """
+    kernel = _checked_kernel(scores.device) if scores.is_cuda else None
+    return (kernel or search_on_host)(scores, frame_lengths, token_lengths)
+
+
+def search_on_host(scores: Tensor, frame_lengths: Tensor, token_lengths: Tensor) -> Tensor:
     frames, tokens = frame_lengths.cpu().numpy(), token_lengths.cpu().numpy()
     impossible = (tokens < 1) | (tokens > frames) | (frames > scores.shape[1]) | (tokens > scores.shape[2])
     if impossible.any():  # the compiled loop checks no bounds
@@ -53,6 +61,23 @@ def _search(best: np.ndarray, frames: np.ndarray, tokens: np.ndarray, durations:
             durations[item, token] += 1
             if token > 0 and (token == frame or total[frame - 1, token - 1] > total[frame - 1, token]):
                 token -= 1
+
+
+@cache
+def _checked_kernel(device: torch.device) -> Callable[..., Tensor] | None:
+    """The Triton kernel, if it builds for this GPU and agrees with the host on a trial."""
+    scores = torch.randint(4, (3, 700, 300), generator=torch.Generator().manual_seed(0)).float()
+    trial = [item.to(device) for item in (scores, torch.tensor([700, 250, 9]), torch.tensor([300, 250, 1]))]
+    try:
+        from tts_trainer.nn.alignment_kernel import search_on_device
+
+        if torch.equal(search_on_device(*trial), search_on_host(*trial)):
+            return search_on_device
+        problem = "it gave a wrong result"
+    except Exception as error:  # no Triton, no C compiler for its launcher, or a GPU that it does not support
+        problem = f"{type(error).__name__}: {error}"
+    logger.warning("The alignment search runs on the CPU, which is slower, since its GPU kernel failed (%s).", problem)
+    return None
 
 
 @cache

@@ -21,7 +21,8 @@ _TO_ORIGINAL: Rules = [
     (r"\.translation$", ".m"),
     (r"\.log_scale$", ".logs"),
 ]
-_UNSUPPORTED = ("use_language_embedding", "use_d_vector_file", "encoder_sample_rate")
+_UNSUPPORTED = ("use_language_embedding", "use_d_vector_file", "encoder_sample_rate", "enable_eos_bos_chars")
+_REQUIRED = ("add_blank", "use_sdp")
 
 
 def recognises(contents: Mapping[str, Any]) -> bool:
@@ -33,11 +34,11 @@ def read(path: Path, contents: Mapping[str, Any]) -> StoredVoice:
     if not isinstance(config, dict):
         raise UserError(f"Coqui's config.json must lie beside {path}.")
     model = config["model_args"]
-    unsupported = [key for key in _UNSUPPORTED if model.get(key)] + ["enable_eos_bos_chars"] * bool(
-        config.get("enable_eos_bos_chars")
-    )
-    if unsupported or not config.get("add_blank", True) or not model.get("use_sdp", True):
-        raise UserError(f"{path} needs add_blank and use_sdp on, and {', '.join(unsupported) or 'the extras'} off.")
+    settings = config | model
+    faults = [f"{key} on" for key in _UNSUPPORTED if settings.get(key)]
+    faults += [f"{key} off" for key in _REQUIRED if not settings.get(key, True)]
+    if faults:
+        raise UserError(f"{path} was trained with {' and '.join(faults)}, which this VITS does not have.")
 
     weights = {count_flips(rename(key, _TO_ORIGINAL)): tensor for key, tensor in contents["model"].items()}
     symbols, blank = _symbols(config["characters"])
@@ -46,11 +47,10 @@ def read(path: Path, contents: Mapping[str, Any]) -> StoredVoice:
     order = [blank, *(row for row in range(len(symbols)) if row != blank)]  # our blank is row 0
     weights["enc_p.emb.weight"] = weights["enc_p.emb.weight"][order]
     frontend: Any = "espeak" if config.get("use_phonemes") else "characters"
-    speakers = path.with_name("speakers.pth")
     particulars = Particulars(
         Tokenizer(frontend, config.get("phoneme_language") or "en-us", "blanks", tuple(symbols[row] for row in order)),
         config["audio"]["sample_rate"],
-        speakers=read_torch_file(speakers) if speakers.is_file() else read_json(path.with_name("speaker_ids.json")),
+        speakers=_speakers(path, config),
         strides=model["upsample_rates_decoder"],
         dilations=model["resblock_dilation_sizes_decoder"],
         window_length=config["audio"]["win_length"],
@@ -59,6 +59,14 @@ def read(path: Path, contents: Mapping[str, Any]) -> StoredVoice:
     )
     generator = {key: tensor for key, tensor in weights.items() if not key.startswith("disc.")}
     return vits_voice(generator, under("disc.", weights), particulars)
+
+
+def _speakers(path: Path, config: Mapping[str, Any]) -> dict[str, int]:
+    """Newer releases list them in the config, and older ones in a file of their own."""
+    if (file := path.with_name("speakers.pth")).is_file():
+        return read_torch_file(file)
+    listed = {name: row for row, name in enumerate(config.get("speakers") or ())}
+    return listed or read_json(path.with_name("speaker_ids.json"))
 
 
 def _symbols(config: Mapping[str, Any]) -> tuple[list[str], int]:

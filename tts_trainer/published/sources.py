@@ -6,7 +6,7 @@ from pathlib import Path
 
 from tts_trainer.checkpoint import FORMAT, DamagedCheckpoint
 from tts_trainer.errors import UserError
-from tts_trainer.published import coqui, original_vits, piper, transformers_vits
+from tts_trainer.published import coqui, original_vits, piper, styletts2, transformers_vits
 from tts_trainer.published.files import read_json, read_torch_file
 from tts_trainer.voice_files import DESCRIPTION_FILE, WEIGHTS_FILE, StoredVoice, read_voice
 
@@ -15,11 +15,16 @@ _HUB_ID = re.compile(r"(?:hf://)?([\w][\w.-]*/[\w.-]+)(?:/(.+))?")
 _WEIGHT_FILES = ("G_*.pth", "*.onnx", "*.ckpt", "*.pth")
 
 
-def open_voice(location: str) -> StoredVoice:
-    """One of ours or a published one: a file, a folder, `owner/repository` or `owner/repository/file`."""
+def open_voice(location: str, for_training: bool = False) -> StoredVoice:
+    """One of ours or a published one: a file, a folder, `owner/repository` or `owner/repository/file`.
+
+    `for_training`, a run folder gives its last checkpoint, which has the networks that only training needs.
+    """
     path = Path(location).expanduser()
     if not path.exists() and (found := _HUB_ID.fullmatch(location)) and not Path(path.parts[0]).exists():
         path = _download(location, found[1], found[2])
+    if for_training:
+        path = max(path.glob("checkpoints/step_*.ckpt"), default=path)
     try:
         return _read_file(path) if path.is_file() else _read_folder(path)
     except (KeyError, IndexError, TypeError, ValueError, AttributeError, StopIteration) as error:
@@ -46,16 +51,16 @@ def _read_file(path: Path) -> StoredVoice:
         if file.read(1) == b"\x08":  # protobuf's tag for the first field of an ONNX model
             from tts_trainer.published import piper_onnx
 
-            return piper_onnx.read(path)
+            return styletts2.read_kokoro(path) if styletts2.is_kokoro(path) else piper_onnx.read(path)
     contents = read_torch_file(path)
     if contents.get("format") == FORMAT:
         return read_voice(path)
-    for reader in (piper, original_vits, coqui):
+    for reader in (piper, original_vits, coqui, styletts2):
         if reader.recognises(contents):
             return reader.read(path, contents)
     raise DamagedCheckpoint(
         f"{path} is no voice that this release knows. It reads its own, the original VITS's G files, Piper's "
-        "checkpoints and ONNX voices, Coqui's VITS and transformers' VitsModel."
+        "checkpoints and ONNX voices, Coqui's VITS, transformers' VitsModel, StyleTTS 2, PL-BERT and Kokoro."
     )
 
 

@@ -111,6 +111,7 @@ def _model_spec(weights: Weights, particulars: Particulars) -> dict[str, Any]:
         separable = shapes("dp.convs.convs_sep.#.weight")
         last = max(int(found[1]) for key in weights if (found := re.match(r"dp\.flows\.(\d+)", key)))
         kind, sizes = "Stochastic", {"kernel": separable[0][2], "layers": len(separable), "couplings": (last + 1) // 2}
+        sizes["inner_channels"] = separable[0][0]
     else:
         inner, _, kernel = weights["dp.conv_1.weight"].shape
         kind, sizes = "Deterministic", {"inner_channels": inner, "kernel": kernel}

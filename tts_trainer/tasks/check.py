@@ -4,7 +4,7 @@ import logging
 from functools import partial
 
 from tts_trainer.config.settings import TrainConfig
-from tts_trainer.data.corpus import check_corpus
+from tts_trainer.data.corpus import check_corpus, prepare_corpus
 from tts_trainer.data.settings import full_path
 from tts_trainer.errors import ConfigError
 from tts_trainer.evaluation.listening import listen
@@ -24,6 +24,11 @@ def check(config: TrainConfig) -> None:
     base = open_voice(config.init_from).description if config.init_from else None
     config = inherit(config, base) if base else config
     limits = input_limits(config)
+    if limits.text_only:
+        if report:
+            raise ConfigError("This recipe trains on text alone, for which there is no report. Remove report=.")
+        logger.info("%d texts are ready to train on.", len(prepare_corpus(config.data, config.text, limits).train))
+        return
     listener = (
         partial(listen, recognizer=Recognizer(config.recognizer, config.text.language)) if config.listen else None
     )

@@ -80,7 +80,7 @@ def _prepare(
     else:
         folder.require_unused()
         if config.init_from:
-            initial = open_voice(config.init_from)
+            initial = open_voice(config.init_from, for_training=True)
             config = inherit(config, base := initial.description)
 
     limits, report_dir = input_limits(config), folder.path if placement.rank == 0 and not stored else None
@@ -117,7 +117,7 @@ def _prepare(
 
 def _stepper(config: TrainConfig, objective: Objective, corpus: Corpus, devices: list[torch.device]) -> Stepper:
     precision = Precision(str(config.trainer.precision))
-    tables = {"symbol_count": len(corpus.tokenizer.symbols), "speaker_count": len(corpus.speakers)}
+    tables = {"symbol_count": len(corpus.tokenizer.symbols), "speaker_count": max(1, len(corpus.speakers))}
     replicas = Replicas(objective, devices, precision, tables)
     optimizers = build_optimizers(objective, config.optimizer, precision.name)
     if not objective.phases():

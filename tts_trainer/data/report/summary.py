@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from tts_trainer.console import console
 from tts_trainer.data.findings import Finding, quote
 from tts_trainer.data.manifests.listing import Listing
 from tts_trainer.data.report.tally import by_reason, by_speaker, duration, headline, printable
@@ -28,8 +27,7 @@ def summarize(survey: Survey) -> str:
     for code, findings in by_reason(survey).items():
         if code != "unreadable_list":  # the refusal says it
             lines += _reason(findings)
-    # A redirected console on Windows cannot write IPA.
-    return "\n".join(map(printable, lines)).encode(console.encoding, "backslashreplace").decode(console.encoding)
+    return "\n".join(map(printable, lines))
 
 
 def _reading(listing: Listing) -> Iterator[str]:

@@ -103,14 +103,22 @@ class StochasticDurationPredictor(nn.Module):
     """A flow over log durations. A second flow, the posterior, makes the whole frame counts continuous."""
 
     def __init__(
-        self, channels: int, kernel: int, layers: int, couplings: int, dropout: float, speaker_channels: int
+        self,
+        channels: int,
+        kernel: int,
+        layers: int,
+        couplings: int,
+        dropout: float,
+        speaker_channels: int,
+        inner_channels: int | None = None,  # as `channels`, except in Coqui's voices
     ) -> None:
         super().__init__()
-        self.speaker = speaker_projection(speaker_channels, channels)
-        self.text_condition = SeparableNetwork(channels, channels, channels, kernel, layers, dropout)
-        self.flow = DurationFlow(channels, kernel, layers, couplings)
-        self.duration_condition = SeparableNetwork(1, channels, channels, kernel, layers, dropout)
-        self.posterior_flow = DurationFlow(channels, kernel, layers, couplings)
+        width = inner_channels or channels
+        self.speaker = speaker_projection(speaker_channels, width)
+        self.text_condition = SeparableNetwork(channels, width, width, kernel, layers, dropout)
+        self.flow = DurationFlow(width, kernel, layers, couplings)
+        self.duration_condition = SeparableNetwork(1, width, width, kernel, layers, dropout)
+        self.posterior_flow = DurationFlow(width, kernel, layers, couplings)
 
     def condition(self, hidden: Tensor, mask: Tensor, speaker: Tensor | None) -> Tensor:
         voice = None if self.speaker is None or speaker is None else self.speaker(speaker.detach())
