@@ -14,6 +14,9 @@ validation_path: null
 validation_share: 0.02
 max_validation_clips: 256
 
+# A file with a text on each line and no audio, for the recipes that also learn from texts outside the corpus.
+extra_texts: null
+
 # Clips outside these lengths are excluded.
 min_seconds: 0.1
 max_seconds: 30.0

@@ -19,6 +19,7 @@ import soxr
 from filelock import FileLock, Timeout
 
 from tts_trainer.audio.io import decode, open_audio, to_int16
+from tts_trainer.audio.pitch import track_pitch
 from tts_trainer.audio.repair import AudioFault, peak_of, repair
 from tts_trainer.data.findings import Source
 from tts_trainer.errors import DataError
@@ -26,7 +27,7 @@ from tts_trainer.files import atomic_write
 
 logger = logging.getLogger(__name__)
 
-# Raise the first number when a change to decoding, repair or the front ends changes what is stored.
+# Raise the first number when a change to decoding, repair, pitch or the front ends changes what is stored.
 VERSION = f"1 {soundfile.__libsndfile_version__} {soxr.__version__}"
 
 _OVERHANG_SECONDS = 0.1  # segment times are rounded, so an end may lie a little beyond the recording's
@@ -96,6 +97,18 @@ class AudioCache:
                 f"The cache in {self.root} does not keep what is written to it. Set another data.cache_dir."
             )
         return stored * np.float32(2.0 ** (entry.exponent - 15))
+
+    def pitch(self, wave: np.ndarray, hop_length: int) -> np.ndarray:
+        """The pitch of a wave, tracked the first time that it is asked for."""
+        path = self._path(f"pitch {hop_length} {short_digest(wave.tobytes())}").with_suffix(".pitch")
+        try:
+            stored = path.read_bytes()
+        except OSError:
+            stored = b""
+        if len(stored) < 8 or stored[:8] != b"%08x" % zlib.crc32(stored[8:]):
+            data = track_pitch(wave, self.sample_rate, hop_length).astype("<f4").tobytes()
+            _write(path, stored := b"%08x%s" % (zlib.crc32(data), data))
+        return np.frombuffer(stored[8:], "<f4")
 
     def _read(self, entry: Entry) -> np.ndarray | None:
         try:

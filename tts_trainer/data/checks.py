@@ -94,7 +94,7 @@ def check_fit(row: Row, facts: Facts | None, tokens: int, limits: InputLimits, f
         findings.on_row(row, "too_many_tokens", f"It has {tokens} tokens, and the model takes {limits.max_tokens}.")
     if facts is None:
         return 0
-    frames = facts.entry.samples // limits.hop_length
+    frames = (facts.entry.samples + 2 * limits.edge_samples) // limits.hop_length
     frame_seconds = limits.hop_length / limits.sample_rate
     margin = int(_WORD_MARGIN_SECONDS / frame_seconds) if facts.seconds < _WORD_SECONDS else 0
     padded = max(frames, tokens, limits.min_frames)

@@ -84,7 +84,7 @@ class _Orders(Sampler[_Order]):
         for number in itertools.count(self.first_step):
             step = self.plan.step(number)
             own = list(enumerate(step.shards))[self.rank :: self.ranks]
-            shards = {index: ([self.clips[i] for i in shard.indices], shard.frames) for index, shard in own}
+            shards = {index: (self.clips.select(shard.indices, number), shard.frames) for index, shard in own}
             yield _Order(number, step.totals, shards)
 
 

@@ -29,6 +29,7 @@ class DataSettings:
     loudness: float | None
     workers: Literal["auto"] | int
     cache_dir: str | None
+    extra_texts: str | None = None
 
     def __post_init__(self) -> None:
         paths = [self.path] if isinstance(self.path, str) else self.path

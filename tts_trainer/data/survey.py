@@ -31,6 +31,7 @@ class Survey:
     utterances: list[Utterance] = field(default_factory=list)
     symbol_counts: Counter[str] = field(default_factory=Counter)
     symbol_examples: dict[str, Row] = field(default_factory=dict)
+    extra_texts: list[list[int]] = field(default_factory=list)
     findings: Findings = field(default_factory=Findings)
     refusals: list[str] = field(default_factory=list)  # why training must not start
 
