@@ -1,0 +1,2 @@
+# @package _global_
+# The paper's size, which conf/model/plbert.yaml states.

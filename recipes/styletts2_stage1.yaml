@@ -1,0 +1,6 @@
+# StyleTTS 2's aligner and first stage. It cannot speak from text until styletts2_stage2 has followed.
+defaults:
+  - styletts2_ms
+
+objective:
+  phases: {prosody: 0, diffusion: 0, joint: 0}

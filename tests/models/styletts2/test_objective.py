@@ -1,0 +1,202 @@
+import copy
+from dataclasses import replace
+
+import pytest
+import torch
+
+from tests.models.styletts2.small import EVERY_PHASE, FRAME, PHASES, SMALL, batch_of
+from tests.support import objective_of
+from tts_trainer.contract import ShardContext
+from tts_trainer.errors import ConfigError
+from tts_trainer.models.styletts2.speech_lm import UNTRAINED_SIZES, SpeechLm
+
+STAGE_1 = {"mel", "speech_lm", "adversarial", "feature", "relative", "recognition", "monotonic"}
+PROSODY = {"mel", "speech_lm", "duration", "duration_logits", "pitch", "energy", "speaker_style"}
+DIFFUSION = PROSODY | {"diffusion", "sampled_style", "adversarial", "feature", "relative"}
+TERMS = {
+    "aligner": {"ctc", "recognition", "diagonal"},
+    "acoustic": {"mel"},
+    "tma": STAGE_1,
+    "prosody": PROSODY,
+    "diffusion": DIFFUSION,
+    "joint": DIFFUSION,
+    "finetune": STAGE_1 | PROSODY,
+    "finetune_diffusion": STAGE_1 | DIFFUSION,
+    "finetune_joint": STAGE_1 | DIFFUSION,
+}
+
+
+@pytest.fixture(scope="module")
+def original():
+    torch.manual_seed(0)
+    return objective_of("styletts2_ms", [*SMALL, EVERY_PHASE])
+
+
+@pytest.fixture
+def objective(original):
+    torch.manual_seed(0)
+    return copy.deepcopy(original)
+
+
+def run(objective, phase, batch, index=0, step=0, seed=0):
+    objective.train().enter_phase(phase)
+    return objective.passes(phase, step)[index].compute(batch, ShardContext.alone(batch, FRAME, step, seed))
+
+
+@pytest.mark.parametrize("phase", PHASES)
+def test_a_phase_has_its_losses_and_they_are_finite_for_one_short_clip_in_bfloat16(objective, phase):
+    with torch.autocast("cpu", torch.bfloat16):
+        terms = run(objective, phase, batch_of([objective.min_frames], [3])).groups["generator"]
+    assert set(terms) == TERMS[phase]
+    sum(terms.values()).backward()
+    assert all(term.isfinite() and term.dtype == torch.float32 for term in terms.values())
+    assert all(weight.grad.isfinite().all() for weight in objective.parameters() if weight.grad is not None)
+
+
+def test_a_clip_too_short_for_a_style_is_named(objective):
+    with pytest.raises(ValueError, match="clip1 has under 9 frames"):
+        run(objective, "acoustic", batch_of([20, 8], [5, 5]))
+
+
+def test_only_the_soft_alignment_lets_the_wave_teach_the_aligner(objective):
+    for share in 0.0, 1.0:
+        objective.sampling = replace(objective.sampling, soft_alignment_share=share)
+        run(objective, "tma", batch_of()).groups["generator"]["mel"].backward()
+        assert (objective.aligner.input.weight.grad is not None) == bool(share)
+
+
+@pytest.mark.parametrize(("phase", "hears_recording"), [("prosody", False), ("diffusion", False), ("joint", True)])
+def test_the_target_is_the_decoders_own_copy_until_the_decoder_learns(objective, phase, hears_recording):
+    targets = []
+    objective.mel_loss.register_forward_pre_hook(lambda _, waves: targets.append(waves[1]))
+    batch = batch_of([12, 12], [5, 5])  # as long as the window
+    run(objective, phase, batch)
+    assert torch.equal(targets[0], batch.waves) == hears_recording
+
+
+@pytest.mark.parametrize("seed", range(6))  # so that the coins fall every way
+def test_one_long_clip_is_enough_for_the_adversarial_pass(objective, seed):
+    batch = batch_of([30, 10], [9, 5])
+    texts = {"extra_tokens": batch.tokens[:1].repeat(2, 1), "extra_token_lengths": torch.tensor([9, 9])}
+    losses = run(objective, "joint", replace(batch, extras={**batch.extras, **texts}), index=1, seed=seed)
+    assert losses.statistics["adversarial_pass_fired"] == 1
+    assert losses.groups["speech_lm_discriminator"]["speech_lm_head"].isfinite()
+    losses.groups["generator"]["speech_lm_adversarial"].backward()
+    assert objective.model.predictor.duration_head.output.weight.grad.abs().sum() > 0  # through the durations
+
+
+@pytest.mark.parametrize("batch", [batch_of([16, 12], [9, 9]), batch_of([30, 30], [3, 3])], ids=["heard", "spoken"])
+def test_a_shard_of_short_clips_or_texts_contributes_nothing_to_the_adversarial_pass(objective, batch):
+    losses = run(objective, "joint", batch, index=1)
+    assert not losses.groups
+    assert losses.statistics["adversarial_pass_fired"] == 0
+
+
+def test_the_head_learns_only_every_few_steps(objective):
+    learns = ["speech_lm_discriminator" in objective.passes("joint", step)[1].updates for step in range(4)]
+    assert learns == [True, False, True, False]
+
+
+@pytest.mark.parametrize(("norm", "divisor"), [(4.9, 1), (20, 20)])
+def test_the_adversarial_gradients_are_scaled_as_in_the_paper(objective, norm, divisor):
+    model = objective.model
+    each = norm / sum(weight.numel() for weight in model.predictor.parameters()) ** 0.5
+    for weight in model.parameters():
+        weight.grad = torch.full_like(weight, each)
+    objective.passes("joint", 0)[1].adjust_gradients()
+    factors = {"plbert": 1, "predictor.pitch_tower": 1, "predictor.duration_head": 0.01, "diffusion": 0.01}
+    for name, factor in factors.items():
+        for weight in model.get_submodule(name).parameters():
+            torch.testing.assert_close(weight.grad, torch.full_like(weight, each * factor / divisor), rtol=1e-4, atol=0)
+
+
+def test_the_hand_over_happens_once(objective):
+    model, bias = objective.model, objective.discriminators.members[0].output.bias
+    for phase in "aligner", "acoustic":
+        objective.begin_phase(phase)
+    bias.data.fill_(7)
+    objective.begin_phase("prosody")
+    torch.testing.assert_close(model.prosodic_encoder.state_dict(), model.acoustic_encoder.state_dict())
+    assert bias.abs() < 1
+    for weight in bias, model.prosodic_encoder.output.bias:
+        weight.data.fill_(7)
+    objective.begin_phase("prosody")  # as a second run of stage 2 would
+    assert bias == model.prosodic_encoder.output.bias[0] == 7
+
+
+@pytest.mark.parametrize(
+    ("done", "phase", "message"),
+    [
+        ([], "acoustic", "needs a trained aligner"),
+        (["aligner"], "prosody", "a run of stage 1"),
+        (["aligner", "tma"], "finetune", "both stages"),
+    ],
+)
+def test_a_phase_refuses_weights_that_are_not_ready_for_it(objective, done, phase, message):
+    for earlier in done:
+        objective.begin_phase(earlier)
+    with pytest.raises(ConfigError, match=message):
+        objective.begin_phase(phase)
+
+
+def test_the_saved_data_scale_follows_the_styles(objective):
+    batch = batch_of()
+    scale = float(run(objective, "diffusion", batch).statistics["data_scale"])
+    for _ in range(200):
+        objective.after_pass("main", {"data_scale": scale})
+    assert objective.model.state_dict()["diffusion.data_scale"] == pytest.approx(scale, rel=1e-3)
+    assert scale != pytest.approx(0.2, rel=0.01)
+
+
+def test_remarks_name_a_loss_that_cannot_fire(objective):
+    untrained, never = objective.remarks([16 * FRAME, 10 * FRAME])
+    assert "untrained" in untrained
+    assert "can never fire: it needs clips of 0.42 s" in never
+    assert objective.remarks([17 * FRAME]) == [untrained]
+
+
+def test_the_speech_lm_stays_frozen_and_out_of_checkpoints(objective, original):
+    assert not any(module.training for module in objective.train().adversary.speech_lm.modules())
+    assert not [key for key in objective.state_dict() if "speech_lm" in key]
+    objective.load_state_dict(original.state_dict())
+    wave = batch_of().waves
+    assert torch.equal(objective.adversary.speech_lm(wave), SpeechLm(objective.model.audio, "untrained")(wave))
+
+
+def test_a_speech_lm_is_read_from_a_folder_and_refused_if_weights_are_missing(objective, tmp_path):
+    from safetensors.torch import load_file, save_file
+    from transformers import WavLMConfig, WavLMModel
+
+    saved = WavLMModel(WavLMConfig(**UNTRAINED_SIZES)).eval()
+    saved.save_pretrained(tmp_path)
+    audio, wave = replace(objective.model.audio, sample_rate=16000), batch_of().waves
+    speech_lm = SpeechLm(audio, str(tmp_path))
+    assert speech_lm.channels == 3 * 32
+    torch.testing.assert_close(speech_lm(wave)[-1], saved(wave).last_hidden_state)
+
+    weights = load_file(tmp_path / "model.safetensors")
+    save_file(
+        {key: item.clone() for key, item in weights.items() if "pos_conv" not in key}, tmp_path / "model.safetensors"
+    )
+    with pytest.raises(ValueError, match=r"lacks 3 of its weights, such as encoder\.pos_conv"):
+        SpeechLm(audio, str(tmp_path))
+    (tmp_path / "empty").mkdir()
+    with pytest.raises(ValueError, match="could not be loaded"):
+        SpeechLm(audio, str(tmp_path / "empty"))
+
+
+@pytest.mark.parametrize(
+    ("override", "message"),
+    [
+        ("+objective.phases.difusion=1", "Did you mean 'diffusion'"),
+        ("objective.phases.tma=-1", "none a share below"),
+        ("+objective.stage_optimizers.stage2.bert.lr=1", "there is no part 'bert'"),
+        ("audio.hop_length=128", "it makes 100 samples of each frame, but audio.hop_length is 128"),
+        ("model.predictor.style_width=6", "every style_width must be equal"),
+        ("objective.sampling.window_frames=8", "must be at least 9"),
+        ("objective.sampling.pitch_smoothing=[2]", "must be odd"),
+    ],
+)
+def test_inconsistent_settings_are_explained(override, message):
+    with pytest.raises(ConfigError, match=message):
+        objective_of("styletts2_ms", [*SMALL, override])

@@ -1,0 +1,151 @@
+"""Layers that several of StyleTTS 2's networks use. Sequences are [batch, channels, time], styles [batch, width]."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+from einops import rearrange
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.nn.utils.parametrizations import weight_norm
+
+from tts_trainer.nn.layers import same_conv
+from tts_trainer.precision import at_least_float32
+
+SLOPE = 0.2
+SMALLEST_SNAKE_FREQUENCY = 1e-6  # below any in published weights, so those compute what they always did
+
+
+class AdaptiveInstanceNorm(nn.Module):
+    """Normalises each channel over time, then scales and shifts it as the style says."""
+
+    def __init__(self, channels: int, style_width: int) -> None:
+        super().__init__()
+        self.affine = nn.Linear(style_width, 2 * channels)
+
+    def forward(self, x: Tensor, style: Tensor) -> Tensor:
+        scale, shift = rearrange(self.affine(style).to(x.dtype), "b (two c) -> two (b c)", two=2)
+        # With a group for each channel of each item, one kernel normalises, scales and shifts.
+        return F.group_norm(rearrange(x, "b c t -> 1 (b c) t"), len(scale), 1 + scale, shift).view_as(x)
+
+
+class AdaptiveLayerNorm(nn.Module):
+    """The same over the channels of [batch, time, channels]."""
+
+    def __init__(self, channels: int, style_width: int) -> None:
+        super().__init__()
+        self.affine = nn.Linear(style_width, 2 * channels)
+
+    def forward(self, x: Tensor, style: Tensor) -> Tensor:
+        scale, shift = rearrange(self.affine(style), "b (two c) -> two b 1 c", two=2)
+        return (1 + scale) * F.layer_norm(x, x.shape[-1:]) + shift
+
+
+class ConvBeforeNorm(nn.Conv1d):
+    """A convolution that keeps the length, and skips the bias that the instance norm after it would remove.
+
+    That bias has a gradient of pure rounding error, which Adam would turn into updates that differ between devices.
+    It exists because published weights have it.
+    """
+
+    def __init__(self, inputs: int, outputs: int, kernel: int, dilation: int = 1) -> None:
+        super().__init__(inputs, outputs, kernel, padding=dilation * (kernel // 2), dilation=dilation)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self._conv_forward(x, self.weight, None)
+
+
+class StyleBlock(nn.Module):
+    """A residual block steered by a style. With `upsample`, it doubles the length."""
+
+    def __init__(
+        self, inputs: int, outputs: int, style_width: int, dropout: float = 0.0, upsample: bool = False
+    ) -> None:
+        super().__init__()
+        self.first_norm = AdaptiveInstanceNorm(inputs, style_width)
+        self.upsampler = (
+            weight_norm(nn.ConvTranspose1d(inputs, inputs, 3, 2, 1, output_padding=1, groups=inputs))
+            if upsample
+            else None
+        )
+        self.first_conv = weight_norm(ConvBeforeNorm(inputs, outputs, 3))
+        self.second_norm = AdaptiveInstanceNorm(outputs, style_width)
+        self.second_conv = weight_norm(same_conv(outputs, outputs, 3))
+        self.skip = weight_norm(nn.Conv1d(inputs, outputs, 1, bias=False)) if inputs != outputs else nn.Identity()
+        self.dropout = nn.Dropout(dropout)
+
+    def forward(self, x: Tensor, style: Tensor) -> Tensor:
+        main, skip = F.leaky_relu(self.first_norm(x, style), SLOPE), self.skip(x)
+        if self.upsampler is not None:
+            main, skip = self.upsampler(main), skip.repeat_interleave(2, dim=2)
+        main = self.first_conv(self.dropout(main))
+        main = self.second_conv(self.dropout(F.leaky_relu(self.second_norm(main, style), SLOPE)))
+        return (main + skip) / math.sqrt(2)
+
+
+class Snake(nn.Module):
+    """x + sin²(ax) / a (Ziyin et al. 2020, arXiv:2006.08195). Training drives some `a` toward zero."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.frequency = nn.Parameter(torch.ones(1, channels, 1))
+
+    def forward(self, x: Tensor) -> Tensor:
+        # The value is held off zero but the gradient is not cut, so a frequency can pass through and recover.
+        stored = self.frequency.detach()
+        frequency = self.frequency + (stored.abs().clamp(min=SMALLEST_SNAKE_FREQUENCY).copysign(stored) - stored)
+        x = at_least_float32(x)
+        return torch.addcmul(x, (frequency * x).sin().square(), frequency.reciprocal())
+
+
+class SnakeUnit(nn.Module):
+    def __init__(self, channels: int, style_width: int, kernel: int, dilation: int) -> None:
+        super().__init__()
+        self.first_norm = AdaptiveInstanceNorm(channels, style_width)
+        self.first_snake = Snake(channels)
+        self.first_conv = weight_norm(ConvBeforeNorm(channels, channels, kernel, dilation))
+        self.second_norm = AdaptiveInstanceNorm(channels, style_width)
+        self.second_snake = Snake(channels)
+        self.second_conv = weight_norm(same_conv(channels, channels, kernel))
+
+    def forward(self, x: Tensor, style: Tensor) -> Tensor:
+        hidden = self.first_conv(self.first_snake(self.first_norm(x, style)))
+        return x + self.second_conv(self.second_snake(self.second_norm(hidden, style)))
+
+
+class SnakeBlock(nn.Module):
+    """One residual unit for each dilation."""
+
+    def __init__(self, channels: int, style_width: int, kernel: int, dilations: Sequence[int]) -> None:
+        super().__init__()
+        self.units = nn.ModuleList(SnakeUnit(channels, style_width, kernel, dilation) for dilation in dilations)
+
+    def forward(self, x: Tensor, style: Tensor) -> Tensor:
+        for unit in self.units:
+            x = unit(x, style)
+        return x
+
+
+class BidirectionalLstm(nn.Module):
+    """[batch, time, inputs] -> [batch, time, outputs], each item as if alone, and zero past its end.
+
+    Items are reversed within their own lengths instead of being packed, which would need the lengths on the host.
+    """
+
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        if outputs % 2:
+            raise ValueError(f"a width that two LSTM directions share must be even, not {outputs}")
+        self.onward = nn.LSTM(inputs, outputs // 2, batch_first=True)
+        self.backward = nn.LSTM(inputs, outputs // 2, batch_first=True)
+
+    def forward(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
+        if lengths is None:
+            return torch.cat([self.onward(x)[0], self.backward(x.flip(1))[0].flip(1)], 2)
+        steps = torch.arange(x.shape[1], device=x.device)[:, None]
+        mirrored = lengths[:, None, None] - 1 - steps  # [batch, time, 1], negative in the padding
+
+        def reverse(sequence: Tensor) -> Tensor:
+            return sequence.gather(1, mirrored.clamp(min=0).expand_as(sequence))
+
+        return torch.cat([self.onward(x)[0], reverse(self.backward(reverse(x))[0])], 2) * (mirrored >= 0)

@@ -1,0 +1,98 @@
+"""The transformer that style diffusion calls.
+
+Departure: the original attends to padding and averages over it, so that its result depends on the batch.
+"""
+
+import math
+from typing import NamedTuple
+
+import torch
+from einops import repeat
+from torch import Tensor, nn
+
+from tts_trainer.models.styletts2.blocks import AdaptiveLayerNorm
+from tts_trainer.models.styletts2.plbert import attend
+from tts_trainer.nn.layers import length_mask
+from tts_trainer.precision import at_least_float32
+
+
+class Condition(NamedTuple):
+    """What a style is sampled for."""
+
+    text: Tensor  # [batch, tokens, text_width], from PL-BERT
+    lengths: Tensor  # [batch]
+    reference: Tensor | None = None  # [batch, joint_width]: a style of the speaker, where there are several
+
+
+class PlainNorm(nn.LayerNorm):
+    def forward(self, x: Tensor, reference: None = None) -> Tensor:
+        return super().forward(x)
+
+
+class DenoiserBlock(nn.Module):
+    def __init__(self, width: int, heads: int, head_width: int, reference_width: int | None) -> None:
+        super().__init__()
+        self.heads = heads
+        self.query_norm, self.key_value_norm = (
+            AdaptiveLayerNorm(width, reference_width) if reference_width else PlainNorm(width) for _ in range(2)
+        )
+        self.query = nn.Linear(width, heads * head_width, bias=False)
+        self.key_value = nn.Linear(width, 2 * heads * head_width, bias=False)
+        self.mix = nn.Linear(heads * head_width, width)
+        self.feed_forward = nn.Sequential(nn.Linear(width, 2 * width), nn.GELU(), nn.Linear(2 * width, width))
+
+    def forward(self, x: Tensor, mask: Tensor, reference: Tensor | None) -> Tensor:
+        keys, values = self.key_value(self.key_value_norm(x, reference)).chunk(2, dim=2)
+        x = x + self.mix(attend(self.query(self.query_norm(x, reference)), keys, values, self.heads, mask))
+        return x + self.feed_forward(x)
+
+
+class Denoiser(nn.Module):
+    """It works on joint styles: the acoustic one, then the prosodic one."""
+
+    def __init__(
+        self,
+        style_width: int,
+        text_width: int,
+        max_tokens: int,
+        blocks: int,
+        heads: int,
+        head_width: int,
+        multi_speaker: bool,
+    ) -> None:
+        super().__init__()
+        self.style_width, self.text_width, self.max_tokens = style_width, text_width, max_tokens
+        self.multi_speaker = multi_speaker
+        joint_width = 2 * style_width
+        width = joint_width + text_width
+        self.frequencies = nn.Parameter(torch.randn(style_width))
+        self.from_level = nn.Sequential(nn.Linear(1 + joint_width, width), nn.GELU())
+        self.from_reference = nn.Sequential(nn.Linear(joint_width, width), nn.GELU()) if multi_speaker else None
+        self.mapping = nn.Sequential(nn.Linear(width, width), nn.GELU(), nn.Linear(width, width), nn.GELU())
+        self.blocks = nn.ModuleList(
+            DenoiserBlock(width, heads, head_width, joint_width if multi_speaker else None) for _ in range(blocks)
+        )
+        self.output = nn.Conv1d(width, joint_width, 1)
+        self.no_text = nn.Embedding(max_tokens, text_width)  # by position
+
+    def forward(self, style: Tensor, level: Tensor, condition: Condition) -> Tensor:
+        """A scaled noisy style [batch, joint_width] and its coded noise level [batch] -> [batch, joint_width]."""
+        text, lengths, reference = condition
+        angles = 2 * math.pi * level[:, None] * self.frequencies
+        setting = self.from_level(torch.cat([level[:, None], angles.sin(), angles.cos()], 1))
+        if self.from_reference is not None:
+            setting = setting + self.from_reference(reference)
+        setting = self.mapping(setting)[:, None]
+
+        mask = length_mask(lengths, text.shape[1])
+        x = torch.cat([repeat(style, "b c -> b n c", n=text.shape[1]), text], 2)
+        for block in self.blocks:
+            x = block(x + setting, mask, reference)
+        mean = (x.mT * mask).sum(2, keepdim=True) / lengths[:, None, None]
+        return at_least_float32(self.output(mean)[:, :, 0])
+
+    def without_text(self, condition: Condition, dropped: Tensor | None = None) -> Condition:
+        """The condition with a learned stand-in for the text: of the items `dropped` [batch], or of all."""
+        blank = self.no_text.weight[: condition.text.shape[1]].expand_as(condition.text)
+        text = blank if dropped is None else torch.where(dropped[:, None, None], blank, condition.text)
+        return condition._replace(text=text)

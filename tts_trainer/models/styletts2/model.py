@@ -1,0 +1,178 @@
+"""The StyleTTS 2 networks that a voice keeps (Li et al. 2023, arXiv:2306.07691), and synthesis.
+
+A frame is two mel frames: durations and aligned text run at half the rate of mel, pitch and energy. A joint style
+is an acoustic style, then a prosodic one.
+
+Departures: a style is kept for each speaker, so that a name is enough; and synthesis is given what training was,
+that is both boundary tokens and a reference with silent edges, so it needs none of the original's shifts and cuts.
+"""
+
+import logging
+from collections.abc import Iterable, Iterator
+from enum import IntEnum
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from tts_trainer.audio.spectra import AudioSettings
+from tts_trainer.contract import SpeechModel
+from tts_trainer.errors import ConfigError, DataError
+from tts_trainer.models.styletts2.decoder import Decoder
+from tts_trainer.models.styletts2.denoiser import Condition
+from tts_trainer.models.styletts2.diffusion import StyleDiffusion
+from tts_trainer.models.styletts2.features import MelFeatures
+from tts_trainer.models.styletts2.plbert import PlBert
+from tts_trainer.models.styletts2.predictor import ProsodyPredictor, expected_durations
+from tts_trainer.models.styletts2.style_encoder import StyleEncoder
+from tts_trainer.models.styletts2.text_encoder import TextEncoder
+
+logger = logging.getLogger(__name__)
+
+TRIM_DECIBELS = 30
+DEFAULT_ALPHA, DEFAULT_BETA = 0.3, 0.7
+
+
+class Skill(IntEnum):
+    """The last thing that the weights were trained for. Each rests on the one before."""
+
+    NONE = 0
+    ACOUSTICS = 1
+    PROSODY = 2
+    DIFFUSION = 3
+
+
+class StyleTts2(SpeechModel):
+    skill: Tensor
+
+    def __init__(
+        self,
+        audio: AudioSettings,
+        speaker_count: int,
+        filter_rate: int,
+        edge_samples: int,
+        text_encoder: TextEncoder,
+        acoustic_encoder: StyleEncoder,
+        prosodic_encoder: StyleEncoder,
+        plbert: PlBert,
+        predictor: ProsodyPredictor,
+        decoder: Decoder,
+        diffusion: StyleDiffusion,
+    ) -> None:
+        super().__init__()
+        denoiser = diffusion.denoiser
+        styled = acoustic_encoder, prosodic_encoder, predictor, decoder.generator, denoiser
+        _require_equal("every style_width", *(part.style_width for part in styled))
+        _require_equal("text_encoder.width and decoder.text_width", text_encoder.width, decoder.text_width)
+        _require_equal("plbert.width and the denoiser's text_width", plbert.width, denoiser.text_width)
+        _require_equal("the max_tokens of plbert and of the denoiser", plbert.max_tokens, denoiser.max_tokens)
+        _require_equal("the channels of both style encoders", acoustic_encoder.channels, prosodic_encoder.channels)
+        self.audio, self.edge_samples = audio, edge_samples
+        self.frame_samples = 2 * audio.hop_length
+        self.max_tokens = plbert.max_tokens
+        self.multi_speaker = denoiser.multi_speaker
+        self.features = MelFeatures(audio, filter_rate)
+        self.text_encoder = text_encoder
+        self.acoustic_encoder = acoustic_encoder
+        self.prosodic_encoder = prosodic_encoder
+        self.plbert = plbert
+        self.plbert_projection = nn.Linear(plbert.width, predictor.width)
+        self.predictor = predictor
+        self.decoder = decoder
+        self.diffusion = diffusion
+        self.register_buffer("skill", torch.tensor(int(Skill.NONE)))
+        self.speaker_styles = nn.Embedding(speaker_count, 2 * predictor.style_width)  # learns the mean of their clips
+        nn.init.zeros_(self.speaker_styles.weight)
+
+    def encode_style(self, mel: Tensor, lengths: Tensor | None = None) -> Tensor:
+        """[batch, bands, mel frames] -> joint styles."""
+        return torch.cat([self.acoustic_encoder(mel, lengths), self.prosodic_encoder(mel, lengths)], 1)
+
+    def speak(self, tokens: Tensor, style: Tensor, speed: float = 1.0, noise: float = 1.0) -> Tensor:
+        """[tokens] and a joint style [2 * style_width] -> [samples]."""
+        return self._speak(tokens, self._read(tokens), style[None], speed, noise)
+
+    def synthesize(self, tokens: Tensor, speaker: int, **options: Any) -> Tensor:
+        """It takes the options of `synthesize_passage`."""
+        return next(self.synthesize_passage([tokens], speaker, **options))
+
+    def synthesize_passage(  # type: ignore[override]
+        self,
+        sentences: Iterable[Tensor],
+        speaker: int,
+        *,
+        speed: float = 1.0,
+        noise: float = 1.0,
+        reference: Tensor | None = None,
+        alpha: float | None = None,
+        beta: float | None = None,
+        diffusion_steps: int = 5,
+        guidance: float = 1.0,
+        carry: float = 0.7,
+    ) -> Iterator[Tensor]:
+        """Speak in the style of the recording `reference` [samples], or else in the speaker's.
+
+        A style is sampled for each sentence, and `carry` of it is replaced by the previous sentence's. `alpha` and
+        `beta` are its shares in the timbre and in the prosody, against the reference's. They default to 0.3 and 0.7,
+        or to 1 for a voice of one speaker with no reference. `noise` scales the hiss in the decoder's source.
+        """
+        if reason := self.why_mute():
+            raise ConfigError(reason)
+        defaults = (DEFAULT_ALPHA, DEFAULT_BETA) if self.multi_speaker or reference is not None else (1.0, 1.0)
+        alpha, beta = defaults[0] if alpha is None else alpha, defaults[1] if beta is None else beta
+        for name, share in ("alpha", alpha), ("beta", beta), ("carry", carry):
+            if not 0 <= share <= 1:
+                raise ConfigError(f"{name} must lie between 0 and 1, and is {share}.")
+        if diffusion_steps < 2:
+            raise ConfigError(f"diffusion_steps must be at least 2, and is {diffusion_steps}.")
+
+        anchor = self.speaker_styles.weight[speaker, None] if reference is None else self._reference_style(reference)
+        if not anchor.any() and (self.multi_speaker or min(alpha, beta) < 1):
+            logger.warning("Stage 2 has not met speaker number %d yet, so their style is a blank one.", speaker)
+        shares = anchor.new_tensor([alpha, beta]).repeat_interleave(self.predictor.style_width)
+        sampling = self.skill >= Skill.DIFFUSION and (alpha > 0 or beta > 0)
+        style = anchor
+        for index, tokens in enumerate(sentences):
+            text = self._read(tokens)
+            if sampling:
+                draws = self.diffusion.draw_noise(diffusion_steps, 1)
+                sampled = self.diffusion.sample(draws, text._replace(reference=anchor), guidance)
+                style = anchor.lerp(sampled.lerp(style, carry if index else 0.0), shares)
+            yield self._speak(tokens, text, style, speed, noise)
+
+    def why_mute(self) -> str | None:
+        if self.skill >= Skill.PROSODY:
+            return None
+        return (
+            "This voice has not begun its second stage, so it cannot speak from text. Let its run go on, or if that "
+            "has finished, train recipe=styletts2_stage2 init_from=<that run's folder>"
+        )
+
+    def _read(self, tokens: Tensor) -> Condition:
+        lengths = tokens.new_tensor([len(tokens)])
+        return Condition(self.plbert(tokens[None], lengths), lengths)
+
+    def _speak(self, tokens: Tensor, text: Condition, style: Tensor, speed: float, noise: float) -> Tensor:
+        acoustic, prosodic = style.chunk(2, dim=1)
+        features, logits = self.predictor(self.plbert_projection(text.text), text.lengths, prosodic)
+        durations = (expected_durations(logits, text.lengths)[0] / speed).round().clamp(min=1).long()
+        pitch, energy = self.predictor.contours(features.repeat_interleave(durations, dim=2), prosodic)
+        aligned = self.text_encoder(tokens[None], text.lengths).repeat_interleave(durations, dim=2)
+        return self.decoder(aligned, pitch, energy, acoustic, noise)[0]
+
+    def _reference_style(self, wave: Tensor) -> Tensor:
+        frames = F.pad(wave, (0, -len(wave) % self.frame_samples)).view(-1, self.frame_samples)
+        power = frames.square().mean(1)
+        if not (power > 0).any():
+            raise DataError("The reference recording is silent. Give one with a few seconds of speech.")
+        loud = (power >= power.max() * 10 ** (-TRIM_DECIBELS / 10)).nonzero()[:, 0]
+        speech = frames[loud[0] : loud[-1] + 1].flatten()
+        lacking = (self.acoustic_encoder.min_frames + 1) * self.audio.hop_length - len(speech) - self.edge_samples
+        padded = F.pad(speech, (self.edge_samples, max(self.edge_samples, lacking)))
+        return self.encode_style(self.features(padded[None]))
+
+
+def _require_equal(what: str, *values: object) -> None:
+    if len(set(values)) > 1:
+        raise ValueError(f"{what} must be equal, but they are {', '.join(map(str, values))}")

@@ -1,0 +1,236 @@
+"""How StyleTTS 2 is trained. `phases.py` says what learns when; `forward.py` and `adversary.py` are the two passes.
+
+Departures from the original:
+- The aligner has a first phase of its own and pitch comes from a tracker, so no pretrained helper is needed.
+- The generator's and the discriminators' gradients come from one forward, at the same weights.
+- Whatever the original takes over a batch (a median, a coin, a window's length) is taken over a shard.
+- A network that is not learning has no dropout, and the mel loss has one weight throughout.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+from torch import Tensor, nn
+
+from tts_trainer.contract import Batch, InputLimits, Losses, Objective, Pass, Phase, ShardContext
+from tts_trainer.errors import ConfigError
+from tts_trainer.models.styletts2 import adversary as second_pass
+from tts_trainer.models.styletts2.adversary import Adversary
+from tts_trainer.models.styletts2.aligner import Aligner
+from tts_trainer.models.styletts2.discriminators import PeriodAndResolutionDiscriminators
+from tts_trainer.models.styletts2.features import MelLoss, Stft
+from tts_trainer.models.styletts2.forward import Forward, Sampling
+from tts_trainer.models.styletts2.losses import relative_loss
+from tts_trainer.models.styletts2.model import Skill, StyleTts2
+from tts_trainer.models.styletts2.phases import PLANS, PartSettings, Plan, schedule
+from tts_trainer.models.styletts2.shard import Shard
+from tts_trainer.models.styletts2.speech_lm import UNTRAINED
+from tts_trainer.nn.losses import adversarial_loss, discriminator_loss, feature_loss
+from tts_trainer.nn.spectral_norm import advance_spectral_norms
+
+DATA_SCALE_RATE = 0.05  # how far the saved scale moves toward each step's
+
+
+@dataclass(frozen=True)
+class LossWeights:
+    ctc: float
+    diagonal: float
+    recognition: float
+    monotonic: float
+    mel: float
+    speech_lm: float
+    adversarial: float
+    feature: float
+    relative: float
+    duration: float
+    duration_logits: float
+    pitch: float
+    energy: float
+    diffusion: float
+    sampled_style: float
+    speaker_style: float
+    speech_lm_adversarial: float
+
+
+class StyleTts2Objective(Objective):
+    model: StyleTts2
+
+    def __init__(
+        self,
+        model: StyleTts2,
+        aligner: Aligner,
+        mel_loss: MelLoss,
+        discriminators: PeriodAndResolutionDiscriminators | None,
+        adversary: Adversary | None,
+        phases: Mapping[str, float],
+        stage_optimizers: Mapping[str, PartSettings],
+        sampling: Sampling,
+        weights: LossWeights,
+    ) -> None:
+        super().__init__(model)
+        self.aligner, self.mel_loss, self.discriminators, self.adversary = aligner, mel_loss, discriminators, adversary
+        self.sampling, self.weights = sampling, weights
+        self._phases = schedule(phases, stage_optimizers, list(self._parts()))
+        longest_fft = max(module.fft_size for module in self.modules() if isinstance(module, Stft))
+        self.min_frames = max(-(-model.acoustic_encoder.min_frames // 2), longest_fft // model.frame_samples + 1)
+        if min(sampling.window_frames, sampling.reference_frames) < self.min_frames:
+            raise ValueError(
+                f"sampling.window_frames and reference_frames must be at least {self.min_frames}, "
+                "which the style encoders and the longest FFT need"
+            )
+
+    def limits(self) -> InputLimits:
+        model = self.model
+        return InputLimits(
+            model.audio.sample_rate,
+            model.frame_samples,
+            model.multi_speaker,
+            self.min_frames,
+            model.max_tokens,
+            edge_samples=model.edge_samples,
+            pitch_hop=model.audio.hop_length,
+            references=model.multi_speaker,
+            extra_texts=self._has_adversarial_pass(),
+        )
+
+    def remarks(self, sample_lengths: Sequence[int]) -> Sequence[str]:
+        if self.adversary is None:
+            return []
+        remarks, needed = [], (self.adversary.min_frames + 1) * self.model.frame_samples
+        if self.adversary.speech_lm.source == UNTRAINED:
+            remarks.append("The speech LM is a small untrained one. It runs every loss, but knows nothing of speech.")
+        if self._has_adversarial_pass() and max(sample_lengths) < needed:
+            remarks.append(
+                f"The speech LM's adversarial loss can never fire: it needs clips of "
+                f"{needed / self.model.audio.sample_rate:.2f} s, silent edges included, and this corpus has none. "
+                "Lower objective.adversary.min_frames."
+            )
+        return remarks
+
+    def parameter_groups(self) -> Mapping[str, Mapping[str, nn.Module]]:
+        networks = {name: part for name, part in self.model.named_children() if name != "features"}
+        groups: dict[str, dict[str, nn.Module]] = {"generator": {"aligner": self.aligner, **networks}}
+        if self.discriminators is not None:
+            groups["discriminator"] = {"discriminators": self.discriminators}
+        if self.adversary is not None:
+            groups["speech_lm_discriminator"] = {"speech_lm_head": self.adversary.head}
+        return groups
+
+    def phases(self) -> Sequence[Phase]:
+        return self._phases
+
+    def passes(self, phase: str, step: int) -> Sequence[Pass]:
+        plan = PLANS[phase]
+        updates: dict[str, Sequence[str]] = {"generator": plan.trains}
+        if plan.discriminators and self.discriminators is not None:
+            updates["discriminator"] = ["discriminators"]
+        passes = [Pass("main", partial(self.losses, plan=plan), updates)]
+        if plan.adversarial_pass and self.adversary is not None:
+            updates = {"generator": second_pass.TRAINS}
+            if self.adversary.head_learns(step):
+                updates["speech_lm_discriminator"] = ["speech_lm_head"]
+            scale = partial(self.adversary.scale_gradients, self.model)
+            passes.append(Pass("speech_lm", partial(self.adversarial_losses, self.adversary), updates, scale))
+        return passes
+
+    def begin_phase(self, phase: str) -> None:
+        plan, model = PLANS[phase], self.model
+        if model.skill < plan.needs:
+            source = "stage 1" if plan.needs == Skill.ACOUSTICS else "both stages, or to published weights"
+            raise ConfigError(f"The phase {phase!r} builds on a trained model. Set init_from to a run of {source}.")
+        if phase != "aligner" and not self.aligner.trained:
+            raise ConfigError(
+                f"The phase {phase!r} needs a trained aligner, which run folders and checkpoints hold and voice "
+                "folders do not. Set init_from to one of those, or give objective.phases.aligner a share above 0."
+            )
+        if plan.stage == "stage2" and model.skill == Skill.ACOUSTICS:  # the hand-over
+            model.prosodic_encoder.load_state_dict(model.acoustic_encoder.state_dict())
+            if self.discriminators is not None:
+                self.discriminators.forget()
+        self.aligner.trained.fill_(True)
+        if plan.stage == "stage1" or model.skill < plan.teaches:  # stage 1 moves the styles that the rest rely on
+            model.skill.fill_(plan.teaches)
+
+    def enter_phase(self, phase: str) -> None:
+        for name, part in self._parts().items():
+            part.train(name in PLANS[phase].trains)
+
+    def before_step(self, phase: str) -> None:
+        if PLANS[phase].stage == "stage1":  # later it is frozen, as in the original, where that lowers the pitch loss
+            advance_spectral_norms(self.model.acoustic_encoder)
+
+    def after_pass(self, name: str, statistics: Mapping[str, float]) -> None:
+        if "data_scale" in statistics:
+            self.model.diffusion.data_scale.mul_(1 - DATA_SCALE_RATE).add_(DATA_SCALE_RATE * statistics["data_scale"])
+
+    def losses(self, batch: Batch, context: ShardContext, plan: Plan) -> Losses:
+        """The main pass over one shard."""
+        forward, share = self._forward(batch, context), len(batch) / context.totals.clips
+        terms, statistics, groups = forward.aligner_terms(plan), {}, {}
+        if plan.teaches > Skill.NONE:
+            if plan.teaches >= Skill.PROSODY:
+                terms |= {**forward.duration_terms(), "speaker_style": forward.speaker_style_loss()}
+            if plan.teaches >= Skill.DIFFUSION:
+                statistics["data_scale"] = share * forward.data_scale
+                terms |= forward.diffusion_terms()
+            fake, real, contour_terms = forward.waves(plan)
+            terms |= {**contour_terms, "mel": self.mel_loss(fake, real)}
+            if plan.hears_speech_lm and self.adversary is not None and self.weights.speech_lm:
+                terms["speech_lm"] = self.adversary.speech_lm.distance(fake, real)
+            if plan.discriminators and self.discriminators is not None:
+                # Two calls, so that the generator's backward crosses only the generated half.
+                real_maps, fake_maps = self.discriminators(real[:, None]), self.discriminators(fake[:, None])
+                terms["adversarial"], terms["feature"] = adversarial_loss(fake_maps), feature_loss(real_maps, fake_maps)
+                terms["relative"] = relative_loss(fake_maps, real_maps)
+                groups["discriminator"] = {
+                    "discriminator": share * discriminator_loss(real_maps, fake_maps),
+                    "discriminator_relative": self.weights.relative * share * relative_loss(real_maps, fake_maps),
+                }
+        generator = {name: getattr(self.weights, name) * share * term for name, term in terms.items()}
+        return Losses({"generator": generator, **groups}, statistics)
+
+    def adversarial_losses(self, adversary: Adversary, batch: Batch, context: ShardContext) -> Losses:
+        return adversary.losses(self._forward(batch, context), context, self.weights.speech_lm_adversarial)
+
+    def validate(self, batch: Batch, context: ShardContext) -> Mapping[str, Tensor]:
+        """Unweighted losses of all that has been trained so far. From stage 2 on, "mel" has predicted contours."""
+        forward, terms = self._forward(batch, context), {}
+        if self.model.skill >= Skill.ACOUSTICS:
+            fake, real, contour_terms = forward.waves(self._evaluation_plan())
+            terms = {"mel": self.mel_loss(fake, real), **contour_terms}
+        if self.model.skill >= Skill.PROSODY:
+            terms |= forward.duration_terms()
+        if self.model.skill >= Skill.DIFFUSION:
+            terms |= forward.diffusion_terms()
+        terms |= forward.aligner_terms(PLANS["aligner"])
+        return {name: len(batch) / context.totals.clips * term for name, term in terms.items()}
+
+    def pictures(self, batch: Batch, context: ShardContext) -> Mapping[str, Tensor]:
+        forward = self._forward(batch, context)
+        tokens, frames = int(batch.host.token_lengths[0]), forward.shard.host_frame_lengths[0]
+        pictures = {
+            "alignment": forward.alignment.hard[0, :tokens, :frames],
+            "attention": forward.alignment.soft[0, :tokens, :frames],
+        }
+        if self.model.skill >= Skill.ACOUSTICS:
+            fake, real, _ = forward.waves(self._evaluation_plan())
+            pictures["spectrogram/recording"] = self.model.features(real[:1])[0]
+            pictures["spectrogram/reconstruction"] = self.model.features(fake[:1])[0]
+        return pictures
+
+    def _evaluation_plan(self) -> Plan:
+        """One that decodes against the recording, from the hard alignment."""
+        return Plan("evaluation", ("decoder",) if self.model.why_mute() else ("decoder", "predictor"))
+
+    def _forward(self, batch: Batch, context: ShardContext) -> Forward:
+        shortest = batch.host.sample_lengths.argmin()
+        if batch.host.sample_lengths[shortest] < self.min_frames * self.model.frame_samples:
+            raise ValueError(f"{batch.clips[shortest]} has under {self.min_frames} frames. Pad it with zeros.")
+        return Forward(self.model, self.aligner, self.sampling, Shard.prepare(batch, self.model), context.rng)
+
+    def _has_adversarial_pass(self) -> bool:
+        return self.adversary is not None and any(PLANS[phase.name].adversarial_pass for phase in self._phases)
+
+    def _parts(self) -> dict[str, nn.Module]:
+        return {name: part for group in self.parameter_groups().values() for name, part in group.items()}

@@ -1,0 +1,73 @@
+"""A shard's features, and the windows of it that the decoder and the style encoders are given."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tts_trainer.contract import Batch
+from tts_trainer.models.styletts2.features import log_energy
+from tts_trainer.models.styletts2.model import StyleTts2
+from tts_trainer.nn.layers import crop, length_mask
+
+
+def on_device(values: np.ndarray, like: Tensor) -> Tensor:
+    return torch.from_numpy(values).to(like.device, non_blocking=True)
+
+
+@dataclass(frozen=True)
+class Window:
+    """The same number of frames from each item, beginning at `starts` [batch]."""
+
+    starts: Tensor
+    frames: int
+
+    @classmethod
+    def draw(cls, lengths: np.ndarray, frames: int, rng: np.random.Generator, like: Tensor) -> Self:
+        return cls(on_device(rng.integers(0, np.maximum(lengths - frames, 0), endpoint=True), like), frames)
+
+    def of(self, sequence: Tensor, rate: int = 1) -> Tensor:
+        """Cut [batch, time] or [batch, channels, time], which has `rate` steps to a frame."""
+        if sequence.dim() == 2:
+            return self.of(sequence[:, None], rate)[:, 0]
+        return crop(sequence, self.starts * rate, self.frames * rate)
+
+
+@dataclass(frozen=True)
+class Shard:
+    batch: Batch
+    mel: Tensor  # [batch, bands, 2 * frames], zero past each clip's end
+    energy: Tensor  # [batch, 2 * frames]
+    frame_lengths: Tensor  # [batch]
+    host_frame_lengths: np.ndarray
+
+    @classmethod
+    def prepare(cls, batch: Batch, model: StyleTts2) -> Self:
+        frame_lengths = batch.sample_lengths // model.frame_samples
+        mel = model.features(batch.waves)
+        host_frame_lengths = batch.host.sample_lengths.numpy() // model.frame_samples
+        masked = mel * length_mask(2 * frame_lengths, mel.shape[2])
+        return cls(batch, masked, log_energy(mel), frame_lengths, host_frame_lengths)
+
+    @property
+    def pitch(self) -> Tensor:
+        """Hertz [batch, 2 * frames], zero where unvoiced."""
+        return self.batch.extras["pitch"][:, : self.mel.shape[2]]
+
+    def window(self, rng: np.random.Generator, most: int | None = None) -> Window:
+        """A random window as long as the shortest clip allows, or of `most` frames if that is less."""
+        frames = int(self.host_frame_lengths.min())
+        return Window.draw(self.host_frame_lengths, min(frames, most or frames), rng, self.mel)
+
+
+@torch.no_grad()
+def reference_styles(model: StyleTts2, batch: Batch, frames: int, rng: np.random.Generator) -> Tensor | None:
+    """The joint style of a window of some clip by each item's speaker. A model of one speaker needs none."""
+    if not model.multi_speaker:
+        return None
+    mel = model.features(batch.extras["reference_waves"])
+    lengths = batch.host.extras["reference_lengths"].numpy() // model.frame_samples
+    window = Window.draw(lengths, min(frames, int(lengths.max())), rng, mel)
+    return model.encode_style(window.of(mel, 2), on_device(2 * np.minimum(lengths, window.frames), mel))
