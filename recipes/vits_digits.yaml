@@ -7,10 +7,9 @@ size: tiny
 data: {loudness: -20}
 model:
   text_encoder: {dropout: 0.0}
-  duration_predictor: {inner_channels: 64, dropout: 0.0}
+  duration_predictor: {dropout: 0.0}
   decoder: {fft_size: 256, fft_hop: 64}
 objective: {window_frames: 20}
-batch: {seconds: 8}
 trainer: {max_steps: 7000}
 checkpoint: {every_steps: 3000}
 synthesis: {noise: 0.1}

@@ -5,4 +5,5 @@ speaker_channels: ${model.speaker_channels}
 kernel: 3
 layers: 3
 couplings: 4
+inner_channels: null  # as channels
 dropout: 0.5

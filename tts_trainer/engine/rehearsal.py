@@ -31,6 +31,7 @@ def rehearse(run: Run) -> None:
     try:
         for phase, start in zip(real.timeline.phases, real.timeline.starts, strict=True):
             doing = f"phase {phase.name}"
+            run.heartbeat.beat()
             _take_largest_step(trial, start)
         doing = "validation"
         saver.validator.scores(run.group)

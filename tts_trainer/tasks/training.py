@@ -56,8 +56,8 @@ def train_rank(config: TrainConfig, placement: Placement, heartbeat: Heartbeat, 
             )
             if run.step < config.trainer.max_steps:
                 log_start(run, workers)
-            if run.step == 0 and config.trainer.rehearse:
-                rehearse(run)
+        if run.step == 0 and config.trainer.rehearse:
+            rehearse(run)
         fit(run, workers, deadline)
 
 

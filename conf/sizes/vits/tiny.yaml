@@ -11,12 +11,12 @@ model:
   text_encoder: {channels: 64, latent_channels: 16, inner_channels: 128, layers: 2, dropout: 0.05}
   posterior_encoder: {layers: 3, log_input: true}
   flow: {layers: 2, couplings: 2}
-  duration_predictor: {dropout: 0.1}
+  duration_predictor: {inner_channels: 64, dropout: 0.1}
 
 objective:
-  discriminators_from: 0.9
+  discriminators_from: 0.95
 
-batch: {seconds: 10}
+batch: {seconds: 8}
 trainer: {max_steps: 3000}
 optimizer: {lr: 2.0e-3, clip_norm: 100}
 schedule: {shape: cosine, warmup: 0.02, final: 0.02}
