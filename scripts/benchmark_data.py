@@ -6,6 +6,7 @@ The full run writes about 2.5 GB to a temporary folder. It exits with 1 if a tar
 
 import argparse
 import multiprocessing
+import os
 import random
 import resource
 import sys
@@ -62,6 +63,7 @@ def make_corpus(folder: Path, rows: int, suffix: str, write: Callable[[Path, str
         write(folder / "wavs" / f"{index}{suffix}", text)
         lines.append(f"wavs/{index}{suffix}|speaker{index % 10}|{text}\n")
     (folder / "metadata.csv").write_text("".join(lines), encoding="utf-8")
+    evict(folder)
     time.sleep(2)  # fresher files are always read again
     return folder
 
@@ -78,6 +80,15 @@ def start(folder: Path, rows: int, limits: InputLimits) -> Start:
         raise RuntimeError(f"rows were excluded from {folder}")
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     return Start(seconds, corpus.train.seconds + corpus.validation.seconds, peak / 1e9)
+
+
+def evict(folder: Path) -> None:
+    """Make a first start read from the disk at any size. Otherwise only the small corpus would still be in memory."""
+    if hasattr(os, "posix_fadvise"):
+        os.sync()
+        for path in (folder / "wavs").iterdir():
+            with path.open("rb") as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
 def measure(title: str, folder: Path, rows: int, limits: InputLimits) -> Start:
