@@ -17,7 +17,7 @@ for ((fault = 0; ; fault++)); do
   srun --kill-on-bad-exit=1 python -m tts_trainer "$@"
   status=$?
   case $status in
-    0 | 2 | 130 | 143) exit $status ;;  # done, a mistake of the user's, or cancelled
+    0 | 2) exit $status ;;  # done, or a mistake of the user's; scancel ends this script itself
     138) exec scontrol requeue "$SLURM_JOB_ID" ;;  # SIGUSR1: saved before the time limit
   esac
   ((fault < most_faults)) || exit $status

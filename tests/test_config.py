@@ -25,6 +25,11 @@ def test_hydras_own_quotes_and_lists_still_work():
     assert (config.run_dir, config.data.path, config.trainer.max_steps) == ("a, b", ["~/é x", "b,c"], 1000)
 
 
+def test_speaker_names_and_added_keys_arrive_as_typed():
+    config = settings_of("vits_ms", ["data.speakers=[José,O'Brien,19_198]", "++data.path=x"])
+    assert (config.data.speakers, config.size) == (["José", "O'Brien", "19_198"], "base")
+
+
 def test_the_size_follows_the_corpus_and_yields_to_the_recipe_and_the_command():
     assert (load_config("vits").size, load_config("vits").run_dir) == ("tiny", "runs/vits")
     assert load_config("vits", ["data.path=x"]).size == "base"

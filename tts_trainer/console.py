@@ -1,11 +1,12 @@
 """Messages for people. Modules log to `logging.getLogger(__name__)`; this decides where that goes."""
 
 import logging
+import os
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import TextIO, TypeVar
 
 from rich import progress
 from rich.console import Console
@@ -14,8 +15,20 @@ from rich.markup import escape
 T = TypeVar("T")
 PACKAGE_LOGGER = logging.getLogger("tts_trainer")
 
+
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        _discard(sys.stdout)
+
+
+def _discard(stream: TextIO) -> None:
+    """Its reader has gone, as `tee` has after a Ctrl-C. The run must still save, and it has its own log."""
+    with Path(os.devnull).open("wb") as nowhere:
+        os.dup2(nowhere.fileno(), stream.fileno())
+
+
 # Progress bars use this console, so that messages print above them. Transcripts and names are never markup.
-console = Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
+console = _Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 
 class _TerminalHandler(logging.Handler):
@@ -24,7 +37,10 @@ class _TerminalHandler(logging.Handler):
         if record.levelno < logging.WARNING:  # a redirected console on Windows cannot write IPA
             console.print(message.encode(console.encoding, "backslashreplace").decode(console.encoding))
         else:
-            print(f"{record.levelname.lower()}: {message}", file=sys.stderr, flush=True)
+            try:
+                print(f"{record.levelname.lower()}: {message}", file=sys.stderr, flush=True)
+            except BrokenPipeError:
+                _discard(sys.stderr)
 
 
 class _FileHandler(logging.FileHandler):

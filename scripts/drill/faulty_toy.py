@@ -59,6 +59,14 @@ class FaultyObjective(HummerObjective):
             os.kill(os.getpid(), signal.Signals[self.kind])
         elif self.kind == "hang":
             time.sleep(3600)
+        elif self.kind == "hang_in_samples":
+            self.model.synthesize = lambda *_, **__: time.sleep(3600)
+        elif self.kind == "lose_reader":  # as when Ctrl-C reaches `tee` too
+            reading, writing = os.pipe()
+            os.close(reading)
+            for stream in (1, 2):
+                os.dup2(writing, stream)
+            os.kill(os.getpid(), signal.SIGINT)
         elif self.kind == "kill_in_save":
             torch.save = _die_half_way
         elif self.kind == "full_disk":

@@ -70,8 +70,21 @@ def test_repeated_failure_at_one_step_stops_and_names_its_clips(new_job):
     assert list(job.checkpoints()) == [5]
 
 
+def test_ctrl_c_still_saves_when_nothing_reads_the_output(new_job):
+    job = new_job(*TOY, "trainer.devices=1")
+    job.order("lose_reader", steps=[3])
+    job.finish(status=128 + signal.SIGINT)
+    assert list(job.checkpoints()) == [3]
+
+
+def test_a_lone_rank_that_hangs_in_its_samples_is_restarted(new_job):
+    job = new_job(*TOY, "trainer.devices=1", "trainer.stall_seconds=8", "trainer.max_steps=7")
+    job.order("hang_in_samples", steps=[3])
+    assert "stalled at step 5" in job.finish()
+
+
 def test_a_stalled_rank_ends_the_job_in_time_with_a_hint(new_job):
-    job = new_job(*TOY, "trainer.stall_seconds=5", "trainer.max_restarts=0")
+    job = new_job(*TOY, "trainer.stall_seconds=8", "trainer.max_restarts=0")
     job.order("hang", rank=1, steps=[3])
     job.start().wait_for_step(3, rank=1)
     began = time.monotonic()

@@ -57,7 +57,7 @@ def test_two_tasks_in_slurms_environment_train_one_model(new_job, alone, port):
     [
         ("0", ["srun"], 0),
         ("2", ["srun"], 2),
-        ("1 137 138", ["srun", "srun", "srun", "scontrol requeue 7"], 0),
+        ("1 143 138", ["srun", "srun", "srun", "scontrol requeue 7"], 0),
         ("1 1 1 1 1 1 1", ["srun"] * 6, 1),
     ],
 )

@@ -24,7 +24,8 @@ def test_the_launcher_says_where_a_rank_stands(place, launcher, environment):
     assert place(environment) == place(environment, "trainer.devices=2", "trainer.num_nodes=2") == expected
 
 
-def test_an_interactive_slurm_shell_is_no_launcher(place):
+def test_a_lone_slurm_task_and_an_interactive_shell_are_no_launchers(place):
+    assert place("SLURM_NTASKS=1 SLURM_JOB_NAME=mine") is None
     assert place("SLURM_NTASKS=1 SLURM_JOB_NAME=bash", "trainer.devices=2") is None
 
 

@@ -10,10 +10,10 @@ from hydra.errors import HydraException
 
 from tts_trainer.errors import ConfigError
 
-PATH_LIST_KEYS = {"data.path", "data.validation_path"}
+LIST_KEYS = {"data.path", "data.speakers", "data.without_speakers"}
 LITERAL_KEYS = {
     *("recipe", "size", "run_dir", "init_from", "report"),
-    *("data.audio_root", "data.extra_texts", "data.cache_dir", "text.language", *PATH_LIST_KEYS),
+    *("data.audio_root", "data.extra_texts", "data.cache_dir", "text.language", "data.validation_path", *LIST_KEYS),
     *("voice", "text", "text_file", "speaker", "out", "source", "source_speaker", "reference", "recognizer"),
 }
 
@@ -25,7 +25,7 @@ def split_literals(overrides: Sequence[str]) -> tuple[dict[str, Any], list[str]]
         key, equals, value = override.partition("=")
         if not equals and not key.startswith("~"):
             raise ConfigError(f'Expected key=value, not {override!r}. Quote a value with spaces: text="Hello there".')
-        if key in LITERAL_KEYS:
+        if (key := key.lstrip("+")) in LITERAL_KEYS:
             literals[key] = _literal(key, value)
         else:
             rest.append(override)
@@ -42,7 +42,7 @@ def escaped(value: Any) -> Any:
 def _literal(key: str, value: str) -> Any:
     if value == "null" and key != "text":
         return None
-    if key in PATH_LIST_KEYS and re.fullmatch(r"\[.*\]", value) and not Path(value).exists():
+    if key in LIST_KEYS and re.fullmatch(r"\[.*\]", value) and not Path(value).exists():
         items = re.findall(r"""\s*("[^"]*"|'[^']*'|[^,]+)\s*,?""", value[1:-1])
         return [_unquoted(item.strip()) for item in items]
     return _unquoted(value)

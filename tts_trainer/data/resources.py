@@ -75,7 +75,7 @@ class MemoryWatch:
             self._threshold = free / 2
             logger.warning(
                 "Only %.2f GiB of the host's memory is left. When it runs out, the run is killed or fails with an "
-                "unrelated CUDA error. Lower data.workers or batch.seconds, close other programs, or ask for more.",
+                "unrelated CUDA error. Lower data.workers, close other programs, or ask for more.",
                 free / GIB,
             )
 

@@ -1,6 +1,8 @@
 """Speakers are names. Their table is derived from the corpus, so that no id can lie outside it."""
 
+import json
 import re
+import shlex
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -69,6 +71,12 @@ def unwanted_speakers(names: Collection[str], data: DataSettings) -> set[str]:
 
     wanted = resolve("speakers", names if data.speakers is None else data.speakers)
     return (set(names) - wanted) | resolve("without_speakers", data.without_speakers)
+
+
+def override(key: str, names: Iterable[str]) -> str:
+    """An override that a shell takes as it is printed."""
+    text = f"data.{key}=[{','.join(json.dumps(name, ensure_ascii=False) if ',' in name else name for name in names)}]"
+    return text if re.fullmatch(r"[\w.=,\[\]-]+", text) else shlex.quote(text)
 
 
 def speaker_table(

@@ -140,7 +140,8 @@ def _refusals(survey: Survey, data: DataSettings, limits: InputLimits, base_spea
     if not limits.multi_speaker and len(names) > 1:
         refusals.append(
             f"The corpus has {len(names):,} speakers ({speakers.list_names(names)}), but this recipe trains one. Use a "
-            f"multi-speaker recipe, such as recipe=vits_ms, or choose a speaker: data.speakers=[{names[0]}]"
+            f"multi-speaker recipe, such as recipe=vits_ms, or choose a speaker: "
+            + speakers.override("speakers", names[:1])
         )
     if not training:
         first = next((finding for finding in survey.findings if finding.action == "excluded"), None)
@@ -161,7 +162,7 @@ def _refusals(survey: Survey, data: DataSettings, limits: InputLimits, base_spea
     if lost := [name for name in names if name in listed and name not in heard]:
         refusals.append(
             f"No clip is left to train the speaker {speakers.list_names(lost)}. Correct their rows, "
-            f"or go on without them: data.without_speakers=[{','.join(lost[:50])}]"
+            f"or go on without them: {speakers.override('without_speakers', lost[:50])}"
         )
     if any(row.held_out for row in survey.rows) and len(training) == len(survey.utterances):
         refusals.append("Every row of the validation list is excluded. Correct them, or leave the list out.")

@@ -54,7 +54,7 @@ class Checkpoints:
             raise UserError(
                 f"No checkpoint of this run loads, and a new run never starts over an old one. "
                 f"{' '.join(latest.damaged.values())} Restore one, or choose another run_dir, with "
-                f"init_from={self.folder.parent} to keep the voice's weights."
+                f"init_from={self.folder.parent / 'voice'} to keep the voice's weights."
             )
         return latest
 

@@ -52,7 +52,7 @@ def outer_placement(trainer: TrainerSettings) -> Placement | None:
     return None
 
 
-def _slurm_placement(trainer: TrainerSettings) -> Placement:
+def _slurm_placement(trainer: TrainerSettings) -> Placement | None:
     tasks, nodes = _number("SLURM_NTASKS"), _number("SLURM_NNODES", _number("SLURM_JOB_NUM_NODES", 1))
     per_node = _number("SLURM_NTASKS_PER_NODE", max(1, tasks // nodes))
     if per_node * nodes != tasks:
@@ -60,6 +60,8 @@ def _slurm_placement(trainer: TrainerSettings) -> Placement:
             f"SLURM gives {tasks} task(s), which is not {nodes} node(s) times {per_node} a node. "
             f"Remove --ntasks, and use:\n{_sbatch_lines(nodes, per_node)}"
         )
+    if tasks == 1 and trainer.devices in ("auto", 1) and trainer.num_nodes in ("auto", 1):
+        return None  # a lone task is like any machine: the supervisor starts a rank for each of its GPUs
     placement = Placement("slurm", _number("SLURM_PROCID", 0), tasks, _number("SLURM_LOCALID", 0), per_node)
     _require_agreement(trainer, placement, nodes)
     if tasks > 1 and "SLURM_STEP_ID" not in os.environ:

@@ -24,7 +24,8 @@ KILLED_HINT = (
 _CAUSES = [
     (
         r"out of memory|ALLOC_FAILED|can't allocate memory|MemoryError",
-        "Memory ran out. Check that nothing else uses the device, or lower batch.seconds and raise batch.shards.",
+        "Memory ran out. Check that nothing else uses the device, or lower batch.seconds and raise batch.shards: "
+        "once a run has saved, that takes a new run_dir, with init_from set to the old one.",
     ),
     (
         r"device-side assert",

@@ -24,17 +24,16 @@ def fit(run: Run, workers: WorkerBudget, deadline: float | None) -> None:
     group, done = run.group, run.step >= run.config.trainer.max_steps
     board = Board(run.folder.tensorboard, run.step) if group.is_leader else None
     with ExitStack() as stack:
-        signals = stack.enter_context(noted_signals())
+        signals = stack.enter_context(noted_signals(impatient=group.ranks == 1 and run.heartbeat.path is None))
         stack.enter_context(quiet_writer_thread())
-        saver = Saver(run, board, signals, deadline)
+        saver = Saver(run, board, signals.received, deadline)
         callbacks: list[Callback] = [saver]
         if board is not None:
             callbacks.insert(0, reporter := Reporter(run, board))
             stack.callback(reporter.close)
         if run.step:
             unheard = done and not (run.folder.samples_of(run.step) / "texts.txt").exists()
-            with run.heartbeat.while_alive():
-                group.on_leader(lambda: saver.publish(with_samples=unheard))
+            group.on_leader(lambda: saver.publish(with_samples=unheard))
         if not done:
             loader = step_loader(
                 run.corpus.train,
@@ -46,6 +45,8 @@ def fit(run: Run, workers: WorkerBudget, deadline: float | None) -> None:
                 pin_memory=run.stepper.replicas.devices[0].type == "cuda",
             )
             run_loop(run, loader, board, callbacks)
+        # A launcher answers the first rank's exit with SIGTERM to the rest, which would hide why they stopped.
+        signals.ignore_afterwards = group.ranks > 1 and bool(saver.stop_signal)
     if saver.stop_signal:
         name = signal.Signals(saver.stop_signal).name
         logger.info("Stopped by %s at step %d. Repeat the command to resume.", name, run.step)

@@ -2,9 +2,11 @@
 
 import os
 import sys
+import threading
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import Future, wait
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -142,8 +144,20 @@ def _agree_on_attempt(store: dist.Store, placement: Placement, patience: timedel
 
 
 def _first_reduction(device: torch.device, ranks: int, seconds: float) -> None:
-    """Find a broken link between the devices now, and quickly."""
-    probe = torch.ones(1024, device=device)
-    dist.all_reduce(probe, async_op=True).wait(timedelta(seconds=seconds))
-    if not probe.eq(ranks).all():
+    """Find a broken link between the devices now, and quickly. NCCL connects inside the call, with no time limit."""
+    outcome: Future[bool] = Future()
+
+    def reduce() -> None:
+        try:
+            if device.type == "cuda":
+                torch.cuda.set_device(device)
+            dist.all_reduce(probe := torch.ones(1024, device=device))
+            outcome.set_result(bool(probe.eq(ranks).all()))
+        except RuntimeError as error:
+            outcome.set_exception(error)
+
+    threading.Thread(target=reduce, daemon=True).start()
+    if not wait([outcome], seconds).done:
+        raise dist.DistBackendError(f"The first all-reduce timed out after {seconds:g} s.")
+    if not outcome.result():
         raise TrainerError("A test all-reduce gave a wrong sum. On GPUs, try NCCL_P2P_DISABLE=1.")

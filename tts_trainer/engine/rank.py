@@ -10,6 +10,7 @@ import sys
 import threading
 import traceback
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import NoReturn, Protocol
 
@@ -52,7 +53,8 @@ def start_rank(job: Job, folder: Path, rank: int, ranks: int, fork: bool) -> Ran
 
 class _Fork:
     def __init__(self, main: Callable[[], NoReturn]) -> None:
-        sys.stdout.flush()
+        with suppress(OSError):
+            sys.stdout.flush()
         before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # until the child has dropped our handlers
         self._code: int | None = None
         self.pid = os.fork()
@@ -104,8 +106,9 @@ def _serve(job: Job, placement: Placement, status_file: Path, supervisor: int) -
         else:
             heartbeat.fail(f"The run failed before its first step.\n{trace}", 1)
     finally:
-        sys.stdout.flush()
-        sys.stderr.flush()
+        for stream in (sys.stdout, sys.stderr):
+            with suppress(OSError):
+                stream.flush()
     os._exit(status)  # after a fault, an orderly exit can wait for ever on a device or a dead rank
 
 

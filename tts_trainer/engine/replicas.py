@@ -2,8 +2,9 @@
 
 import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain
 from typing import TypeVar
 
@@ -37,6 +38,10 @@ class Replicas:
         self.devices, self.precision, self.tables = list(devices), precision, tables
         copies = [objective, *(copy.deepcopy(objective) for _ in devices[1:])]
         self.objectives = [item.to(device, precision.weights) for item, device in zip(copies, devices, strict=True)]
+        # A device keeps its thread, since torch caches cuDNN's plans by thread. CPU replicas get one between them:
+        # they share a random generator, so they must take turns.
+        setup = partial(torch.set_num_threads, torch.get_num_threads())
+        self._threads = {device: ThreadPoolExecutor(1, initializer=setup) for device in devices}
 
     @property
     def primary(self) -> Objective:
@@ -67,11 +72,9 @@ class Replicas:
 
         if len(self.devices) == 1:
             return run_share(0)
-        threads = len(set(self.devices))  # CPU replicas share one random generator, so they take turns
-        with ThreadPoolExecutor(
-            threads, initializer=torch.set_num_threads, initargs=(torch.get_num_threads(),)
-        ) as pool:
-            shares = list(pool.map(run_share, range(len(self.devices))))
+        jobs = [self._threads[device].submit(run_share, replica) for replica, device in enumerate(self.devices)]
+        wait(jobs)  # for all of them, even if one fails
+        shares = [job.result() for job in jobs]
         return {shard: result for share in shares for shard, result in share.items()}
 
     def collect_gradients(self) -> None:

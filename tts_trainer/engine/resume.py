@@ -13,7 +13,10 @@ logger = logging.getLogger(__name__)
 
 IGNORED = ("run_dir", "init_from", "report", "listen", "recognizer", "recipe")
 # These say how or where the run goes on, or can change from one step to the next. The corpus has its own check.
-APPLIED = ("trainer.*", "checkpoint.*", "log.*", "data.*", "optimizer.*", "schedule.*", "synthesis.*", "*.weights.*")
+APPLIED = (
+    *("trainer.*", "checkpoint.*", "log.*", "data.*", "optimizer.*", "schedule.*", "synthesis.*"),
+    *("*.weights.*", "*.recompute"),
+)
 FIXED = ("trainer.precision", "trainer.schedule_steps", "data.loudness")  # as is every key that is not applied
 ABSENT = "unset"
 
@@ -54,7 +57,7 @@ def reconcile(config: TrainConfig, stored: Mapping[str, Any]) -> None:
 def way_forward(config: TrainConfig, what: str) -> str:
     return (
         f"Put {what} back to resume {config.run_dir}. Or start a new run in another run_dir, "
-        f"with init_from={config.run_dir} to keep the weights."
+        f"with init_from={config.run_dir} to keep the weights, and with them the model, audio settings and front end."
     )
 
 

@@ -50,8 +50,7 @@ class Saver(Callback):
             run.scores[run.step] = first
         run.group.on_leader(lambda: self._write(scores))
         run.heartbeat.beat(saved_step=run.step)
-        with run.heartbeat.while_alive():
-            run.group.on_leader(lambda: self.publish(review))
+        run.group.on_leader(lambda: self.publish(review))
         self._last_save = time.monotonic()
 
     def publish(self, with_samples: bool) -> None:
@@ -73,6 +72,7 @@ class Saver(Callback):
                 if f"{stem}_1" in waves:  # two names that differ only where a file name cannot
                     stem += f"-{voice.speaker_id(speaker)}"
                 for number, text in enumerate(self.run.corpus.sample_texts, start=1):
+                    self.run.heartbeat.beat()
                     waves[f"{stem}_{number}"] = voice.synthesize(text, speaker)
         return waves
 

@@ -4,18 +4,31 @@ import signal
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 
 STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGINT", "SIGUSR1") if hasattr(signal, name)]
 
 
+@dataclass
+class Signals:
+    received: list[int] = field(default_factory=list)
+    ignore_afterwards: bool = False
+
+
 @contextmanager
-def noted_signals() -> Iterator[list[int]]:
-    """Yields a list that gains each stop signal that arrives. Only the main thread can receive them."""
-    received: list[int] = []
-    numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else []
-    before = {number: signal.signal(number, lambda number, _: received.append(number)) for number in numbers}
+def noted_signals(impatient: bool = False) -> Iterator[Signals]:
+    """Note each stop signal that arrives. When `impatient`, a second Ctrl-C raises KeyboardInterrupt."""
+    signals = Signals()
+
+    def note(number: int, _: object) -> None:
+        if impatient and number == signal.SIGINT and number in signals.received:
+            raise KeyboardInterrupt
+        signals.received.append(number)
+
+    numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else []  # no other gets signals
+    before = {number: signal.signal(number, note) for number in numbers}
     try:
-        yield received
+        yield signals
     finally:
         for number, handler in before.items():
-            signal.signal(number, signal.SIG_DFL if handler is None else handler)
+            signal.signal(number, signal.SIG_IGN if signals.ignore_afterwards else handler or signal.SIG_DFL)

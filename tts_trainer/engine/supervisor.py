@@ -44,12 +44,12 @@ class Supervisor:
         """Return when the job is done. A new checkpoint refills the budget of restarts."""
         faults: list[Fault] = []  # since the last new checkpoint
         with noted_signals() as signals:
-            while fault := self._attempt(signals):
+            while fault := self._attempt(signals.received):
                 _record(record, fault)
                 if faults and fault.saved_step > max(earlier.saved_step for earlier in faults):
                     faults.clear()
                 faults.append(fault)
-                if signals:
+                if signals.received:
                     logger.warning("%s", fault.message)
                     raise TrainerError("The job failed while it was stopping. Repeat the command to resume it.")
                 _give_up_if_hopeless(faults, max_restarts)

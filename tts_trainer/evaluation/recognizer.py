@@ -74,7 +74,8 @@ class Recognizer:
         model = self._pipeline.model
         if model.config.model_type != "whisper":
             return {}
-        decoding = {"num_beams": 1, "max_new_tokens": min(400, 10 + round(12 * seconds))}  # it may loop on bad audio
+        most_tokens = min(400, 10 + round(12 * seconds))  # it may loop on bad audio
+        decoding: dict[str, Any] = {"num_beams": 1, "max_new_tokens": most_tokens}
         if f"<|{self._language}|>" in getattr(model.generation_config, "lang_to_id", ()):
             decoding["language"] = self._language
         return {"generate_kwargs": decoding, "return_timestamps": seconds > WHISPER_WINDOW_SECONDS}

@@ -55,8 +55,8 @@ def try_voice(voice: Voice, reference: Reference, recognizer: Recognizer | None,
 def summarize(trials: Sequence[Trial], voice: Voice) -> dict[str, Any]:
     """None marks a figure that needs a recogniser, or voiced speech."""
     figures: dict[str, Any] = {"clips": len(trials)}
-    for prefix, hearings in (("", trials), ("recordings_", [trial.reference for trial in trials])):
-        pairs = [(trial.reference.text, item.heard) for trial, item in zip(trials, hearings, strict=True)]
+    for prefix, recorded in (("", False), ("recordings_", True)):
+        pairs = [(trial.reference.text, trial.reference.heard if recorded else trial.heard) for trial in trials]
         counts = [count_errors(text, heard, voice.tokenizer.language) for text, heard in pairs if heard is not None]
         total = sum(counts, Errors())
         figures[f"{prefix}word_error_rate"] = total.word_rate if counts else None

@@ -19,7 +19,7 @@ from tts_trainer.data.workers import worker_budget
 from tts_trainer.engine.cluster import Placement
 from tts_trainer.engine.faults import GIB, memory_report
 from tts_trainer.engine.group import FIRST_CONTACT_SECONDS, join_group
-from tts_trainer.engine.hardware import best_precision
+from tts_trainer.engine.hardware import best_precision, require_usable
 from tts_trainer.engine.status import Heartbeat
 from tts_trainer.engine.supervisor import Supervisor
 from tts_trainer.errors import TrainerError
@@ -54,7 +54,9 @@ def doctor(config: Mapping[str, Any]) -> None:
     checks: dict[str, Callable[[], str]] = {
         "versions": _versions,
         "devices": _devices,
-        "precision": lambda: best_precision(torch.device("cuda:0" if gpus else "cpu")),
+        "precision": lambda: best_precision(
+            [torch.device("cuda", index) for index in range(gpus)] or [torch.device("cpu")]
+        ),
         "espeak-ng": _espeak,
         "workers": lambda: worker_budget(request.data.workers, local_ranks=ranks).explanation,
         "memory": lambda: memory_report().removeprefix("Memory: "),
@@ -82,6 +84,8 @@ def _versions() -> str:
 
 
 def _devices() -> str:
+    for index in range(torch.cuda.device_count()):
+        require_usable(torch.device("cuda", index))
     cards = [torch.cuda.get_device_properties(index) for index in range(torch.cuda.device_count())]
     if not cards:
         build = f"built for CUDA {torch.version.cuda}" if torch.version.cuda else "a build without CUDA"

@@ -13,6 +13,7 @@ from tts_trainer.contract import InputLimits
 from tts_trainer.data.checks import Utterance
 from tts_trainer.data.corpus import check_corpus
 from tts_trainer.data.settings import DataSettings, full_path
+from tts_trainer.data.speakers import override
 from tts_trainer.data.survey import Survey
 from tts_trainer.engine.checkpoints import Checkpoints
 from tts_trainer.engine.faults import understood
@@ -57,7 +58,7 @@ def evaluate(config: Mapping[str, Any]) -> None:
     chosen = _choose(survey, request, voice)
     recognizer = Recognizer(request.recognizer, voice.tokenizer.language) if request.recognizer else None
     references = [read_reference(item, survey.cache, recognizer) for item in track(chosen, "Reading the recordings")]
-    results = []
+    results: list[Result] = []
     for location in locations:
         voice = Voice.load(location, device) if results else voice
         trials = [try_voice(voice, item, recognizer, request.seed) for item in track(references, f"Scoring {location}")]
@@ -85,7 +86,7 @@ def _choose(survey: Survey, request: Request, voice: Voice) -> Sequence[Utteranc
     if len(voice.speakers) > 1 and (unknown := [name for name in by_speaker if name not in voice.speakers]):
         raise DataError(
             f"The voice has no speaker {unknown[0]!r}. {suggest(unknown[0], voice.speakers)} "
-            f"Or leave such speakers out: data.without_speakers=[{','.join(unknown[:20])}]"
+            f"Or leave such speakers out: {override('without_speakers', unknown[:20])}"
         )
     queues = [
         sorted(own, key=lambda item: (not item.row.held_out, item.facts.entry.digest)) for own in by_speaker.values()

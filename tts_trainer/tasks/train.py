@@ -1,6 +1,7 @@
 """`train`: decide which processes do the work, and start them."""
 
 import logging
+import os
 import sys
 import time
 from collections.abc import Mapping
@@ -8,6 +9,7 @@ from contextlib import ExitStack, nullcontext
 from functools import partial
 from multiprocessing.spawn import import_main_path
 from pathlib import Path
+from types import TracebackType
 from typing import Any
 
 from omegaconf import DictConfig
@@ -53,6 +55,8 @@ def train(config: DictConfig | Mapping[str, Any], *, as_command: bool = False) -
         else:
             if as_command:
                 preload(TRAINING)
+            if as_command and placement.ranks > 1:
+                sys.excepthook = _exit_at_once
             _train_here(settings, placement, deadline)
     return folder.path
 
@@ -91,6 +95,14 @@ def _train_here(settings: TrainConfig, placement: Placement, deadline: float | N
         if heartbeat.status.step:
             error.add_note(f"Rank {placement.rank}, step {heartbeat.status.step}: {', '.join(heartbeat.status.clips)}")
         raise
+
+
+def _exit_at_once(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+    """After a fault, an orderly exit can wait for ever on a dead rank, and the launcher would never restart."""
+    try:
+        sys.__excepthook__(kind, error, trace)
+    finally:
+        os._exit(1)
 
 
 def _script_with_classes(settings: TrainConfig) -> str | None:

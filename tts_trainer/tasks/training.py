@@ -17,7 +17,7 @@ from tts_trainer.engine.checkpoints import Checkpoints, Latest
 from tts_trainer.engine.cluster import Placement
 from tts_trainer.engine.fit import fit
 from tts_trainer.engine.group import Group, join_group
-from tts_trainer.engine.hardware import Precision, best_precision, choose_devices, tuned_torch
+from tts_trainer.engine.hardware import Precision, best_precision, node_devices, require_usable, tuned_torch
 from tts_trainer.engine.initial_weights import load_initial_weights
 from tts_trainer.engine.optimizers import build_optimizers
 from tts_trainer.engine.rehearsal import rehearse
@@ -39,11 +39,14 @@ logger = logging.getLogger(__name__)
 
 
 def train_rank(config: TrainConfig, placement: Placement, heartbeat: Heartbeat, deadline: float | None) -> None:
-    devices = choose_devices(config.trainer, placement)
+    on_node = node_devices(config.trainer, placement)
+    devices = on_node if config.trainer.strategy == "dp" else [on_node[placement.local_rank]]
+    for device in devices:
+        require_usable(device)
     with ExitStack() as stack:
         stack.enter_context(tuned_torch(devices, placement.local_ranks, config.trainer.deterministic))
         with heartbeat.while_alive():  # a first check of the corpus may take hours, so it precedes the rendezvous
-            run, latest = _prepare(config, placement, devices, heartbeat)
+            run, latest = _prepare(config, placement, devices, best_precision(on_node), heartbeat)
             run.stepper.group = stack.enter_context(join_group(placement, devices[0], config.trainer.stall_seconds))
             _require_same_start(run)
             run.group.on_leader(lambda: _open_folder(run, latest))
@@ -62,13 +65,13 @@ def train_rank(config: TrainConfig, placement: Placement, heartbeat: Heartbeat, 
 
 
 def _prepare(
-    config: TrainConfig, placement: Placement, devices: list[torch.device], heartbeat: Heartbeat
+    config: TrainConfig, placement: Placement, devices: list[torch.device], precision: str, heartbeat: Heartbeat
 ) -> tuple[Run, Latest]:
     folder = RunFolder(config.run_path)
     checkpoints = Checkpoints(folder.checkpoints)
     latest = checkpoints.latest()
     stored, latest.contents = latest.contents, {}
-    config = settle(config, stored.get("config"), placement.ranks * len(devices), best_precision(devices[0]))
+    config = settle(config, stored.get("config"), placement.ranks * len(devices), precision)
     initial, base = None, None
     if stored:
         base = parse(VoiceDescription, stored["voice"])
@@ -82,6 +85,10 @@ def _prepare(
         if config.init_from:
             initial = open_voice(config.init_from, for_training=True)
             config = inherit(config, base := initial.description)
+            if base.family == config.family:
+                logger.warning(
+                    "init_from decides the model, the audio settings and the front end, whatever the config says."
+                )
 
     limits, report_dir = input_limits(config), folder.path if placement.rank == 0 and not stored else None
     corpus = prepare_corpus(config.data, config.text, limits, **inherited_tables(base, limits), report_dir=report_dir)
@@ -127,12 +134,15 @@ def _stepper(config: TrainConfig, objective: Objective, corpus: Corpus, devices:
 
 
 def _require_same_start(run: Run) -> None:
-    starts = run.group.gather((run.step, run.corpus.fingerprint, run.config.seed, run.config.batch))
+    starts = run.group.gather(
+        (run.step, run.config.trainer.precision, run.corpus.fingerprint, run.config.seed, run.config.batch)
+    )
     for rank, start in enumerate(starts):
         if start != starts[0]:
             raise UserError(
-                f"Ranks 0 and {rank} disagree on the checkpoint (steps {starts[0][0]} and {start[0]}), the corpus, the "
-                "seed or the batch. Every node needs the same command and corpus, and a run_dir on a shared disk."
+                f"Ranks 0 and {rank} disagree on the checkpoint (steps {starts[0][0]} and {start[0]}), the precision "
+                f"({starts[0][1]} and {start[1]}), the corpus, the seed or the batch. Every node needs the same "
+                "command, corpus and trainer.precision, and a run_dir on a shared disk."
             )
     run.group.broadcast(run.stepper.replicas.primary.state_dict().values())  # another CPU may initialise otherwise
 

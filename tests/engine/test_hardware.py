@@ -1,0 +1,33 @@
+"""Choices that depend on GPUs, with torch's answers about them stood in for."""
+
+import signal
+
+import pytest
+import torch
+
+from tts_trainer.engine.hardware import best_precision, require_usable
+from tts_trainer.engine.signals import noted_signals
+from tts_trainer.errors import UserError
+
+
+@pytest.mark.parametrize(
+    ("cards", "precision"), [([(9, 0), (8, 6)], "bf16"), ([(8, 6), (7, 5)], "fp16"), ([(6, 1)], "fp32")]
+)
+def test_the_precision_suits_the_oldest_card(monkeypatch, cards, precision):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: cards[device.index])
+    assert best_precision([torch.device("cuda", index) for index in range(len(cards))]) == precision
+
+
+@pytest.mark.skipif(torch.cuda.is_available() or not torch.version.cuda, reason="needs a CUDA build with no driver")
+def test_a_gpu_that_torch_cannot_use_is_the_users_to_fix():
+    with pytest.raises(UserError, match="Install a build of torch"):
+        require_usable(torch.device("cuda", 0))
+
+
+def test_a_second_ctrl_c_interrupts_a_run_in_the_callers_process():
+    with noted_signals(impatient=True) as signals:
+        signal.raise_signal(signal.SIGINT)
+        assert signals.received == [signal.SIGINT]
+        with pytest.raises(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
