@@ -6,12 +6,14 @@ import itertools
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from multiprocessing import connection, resource_tracker, util
+from types import TracebackType
 from typing import Any
 
 import torch
@@ -140,7 +142,14 @@ def _dismiss(holder: list[Any], dismissal: connection.Connection | None) -> None
 def _start_worker(dismissal: connection.Connection, worker_id: int) -> None:
     for number in _STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
+    sys.excepthook = _report_unless_rank_is_gone
     threading.Thread(target=_exit_with_rank, args=(dismissal, os.getppid()), daemon=True).start()
+
+
+def _report_unless_rank_is_gone(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+    """A rank that is killed while it takes a batch breaks the connection, and that is no news."""
+    if not isinstance(error, EOFError | ConnectionError):
+        sys.__excepthook__(kind, error, trace)
 
 
 def _exit_with_rank(dismissal: connection.Connection, parent: int) -> None:
