@@ -110,6 +110,7 @@ objective:
     clip_share: 0.5
     norm_limit: 5  # of the predictor's gradient in this pass
     damping: 0.01  # of the duration head's and the denoiser's
+  recompute: false  # the generator's activations in the backward pass: less memory, more time, the same result
   sampling:
     window_frames: 200  # at most, of each clip, for the decoder
     reference_frames: 96
@@ -135,7 +136,7 @@ objective:
     speaker_style: 1
     speech_lm_adversarial: 1
 
-batch: {seconds: 60}
+batch: {seconds: 16}  # the paper's step is about seven such shards
 trainer: {max_steps: 400000}
 optimizer: {lr: 1.0e-4, betas: [0.85, 0.99], weight_decay: 1.0e-4}
 schedule: {final: 1.0}

@@ -4,6 +4,7 @@ defaults:
   - override /audio: styletts2_16khz
   - override /plbert: tiny
   - override /decoder: styletts2_filter
+  - override /discriminators: styletts2_small
 
 model:
   filter_rate: ${audio.sample_rate}
@@ -36,11 +37,6 @@ objective:
   mel_loss:
     resolutions: [[512, 128, 400], [1024, 256, 800]]
     bands: 64
-  discriminators:
-    periods: [2, 3]
-    period_channels: [4, 8, 16, 32]
-    resolutions: [[256, 256, 256]]
-    resolution_channels: 8
   adversary:
     speech_lm: {source: untrained}
     head_channels: [16, 32]

@@ -96,10 +96,10 @@ def test_a_huge_log_magnitude_gives_a_finite_wave(kind):
     assert generator(torch.randn(1, 8, 4), generator.excite(torch.zeros(1, 4)), torch.randn(1, 4)).isfinite().all()
 
 
-def test_rounding_does_not_flip_the_angles_of_the_source(model):
-    source = torch.randn(8, 400, dtype=torch.float64)
-    analyse = model.decoder.generator.analyse
-    torch.testing.assert_close(analyse(source), analyse(source + 1e-15 * torch.randn_like(source)))
+def test_rounding_does_not_flip_the_angles_of_the_source():
+    generator = objective_of("styletts2_ms", [*SMALL, "objective.adversary=null"]).model.decoder.generator
+    source = torch.randn(8, 400)
+    torch.testing.assert_close(generator.analyse(source), generator.analyse(source * (1 + 2e-7)), rtol=0, atol=0.01)
 
 
 def test_the_source_has_the_noise_of_separately_noisy_partials():

@@ -92,6 +92,20 @@ def test_a_shard_of_short_clips_or_texts_contributes_nothing_to_the_adversarial_
     assert losses.statistics["adversarial_pass_fired"] == 0
 
 
+def test_recomputing_keeps_less_and_gives_the_same_gradients():
+    def step(recompute):
+        torch.manual_seed(0)
+        objective, kept = objective_of("styletts2_ms", [*SMALL, f"objective.recompute={recompute}"]), []
+        with torch.autograd.graph.saved_tensors_hooks(lambda x: kept.append(x.numel()) or x, lambda x: x):
+            terms = run(objective, "joint", batch_of()).groups["generator"]
+        sum(terms.values()).backward()
+        return sum(kept), [weight.grad for weight in objective.parameters()]
+
+    (all_kept, expected), (kept, gradients) = step(False), step(True)
+    assert kept < all_kept
+    torch.testing.assert_close(gradients, expected, rtol=0, atol=0)
+
+
 def test_the_head_learns_only_every_few_steps(objective):
     learns = ["speech_lm_discriminator" in objective.passes("joint", step)[1].updates for step in range(4)]
     assert learns == [True, False, True, False]

@@ -8,6 +8,7 @@ from einops import rearrange
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.parametrizations import weight_norm
+from torch.utils.checkpoint import checkpoint
 
 from tts_trainer.nn.layers import same_conv
 from tts_trainer.precision import at_least_float32
@@ -114,7 +115,9 @@ class SnakeUnit(nn.Module):
 
 
 class SnakeBlock(nn.Module):
-    """One residual unit for each dilation."""
+    """One residual unit for each dilation. These hold most of a step's memory, unless told to `recompute`."""
+
+    recompute = False
 
     def __init__(self, channels: int, style_width: int, kernel: int, dilations: Sequence[int]) -> None:
         super().__init__()
@@ -122,7 +125,10 @@ class SnakeBlock(nn.Module):
 
     def forward(self, x: Tensor, style: Tensor) -> Tensor:
         for unit in self.units:
-            x = unit(x, style)
+            if self.recompute and torch.is_grad_enabled():
+                x = checkpoint(unit, x, style, use_reentrant=False, preserve_rng_state=False)
+            else:
+                x = unit(x, style)
         return x
 
 

@@ -21,7 +21,6 @@ from tts_trainer.nn.layers import same_conv
 from tts_trainer.precision import at_least_float32, full_precision
 
 MAX_LOG_MAGNITUDE = 10.0  # far beyond any wave within [-1, 1]
-NEGLIGIBLE_ANGLE = 1e-5
 
 
 class Stage(nn.Module):
@@ -154,8 +153,8 @@ class IstftGenerator(UpsamplingGenerator):
     def analyse(self, source: Tensor) -> Tensor:
         spectrum = self.stft(source)
         # The first frame is symmetric, so its bins are real: left alone, rounding would choose between +pi and -pi.
-        is_real = spectrum.imag.abs() <= NEGLIGIBLE_ANGLE * spectrum.real.abs()
-        return torch.cat([spectrum.abs(), spectrum.imag.masked_fill(is_real, 0).atan2(spectrum.real)], 1)
+        imaginary = F.pad(spectrum.imag[:, :, 1:], (1, 0))
+        return torch.cat([spectrum.abs(), imaginary.atan2(spectrum.real)], 1)
 
     def forward(self, x: Tensor, excitation: Tensor, style: Tensor) -> Tensor:
         for stage in self.stages:

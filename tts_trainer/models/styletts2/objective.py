@@ -18,6 +18,7 @@ from tts_trainer.errors import ConfigError
 from tts_trainer.models.styletts2 import adversary as second_pass
 from tts_trainer.models.styletts2.adversary import Adversary
 from tts_trainer.models.styletts2.aligner import Aligner
+from tts_trainer.models.styletts2.blocks import SnakeBlock
 from tts_trainer.models.styletts2.discriminators import PeriodAndResolutionDiscriminators
 from tts_trainer.models.styletts2.features import MelLoss, Stft
 from tts_trainer.models.styletts2.forward import Forward, Sampling
@@ -67,10 +68,14 @@ class StyleTts2Objective(Objective):
         stage_optimizers: Mapping[str, PartSettings],
         sampling: Sampling,
         weights: LossWeights,
+        recompute: bool,
     ) -> None:
         super().__init__(model)
         self.aligner, self.mel_loss, self.discriminators, self.adversary = aligner, mel_loss, discriminators, adversary
         self.sampling, self.weights = sampling, weights
+        for block in model.decoder.modules():
+            if isinstance(block, SnakeBlock):
+                block.recompute = recompute
         self._phases = schedule(phases, stage_optimizers, list(self._parts()))
         longest_fft = max(module.fft_size for module in self.modules() if isinstance(module, Stft))
         self.min_frames = max(-(-model.acoustic_encoder.min_frames // 2), longest_fft // model.frame_samples + 1)

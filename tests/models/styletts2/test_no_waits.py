@@ -1,0 +1,24 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from tests.meta_device import waits_in_each_phase
+from tests.models.styletts2.small import EVERY_PHASE, GENERATORS, PHASES, batch_of, with_generator
+from tests.support import objective_of
+from tts_trainer.models.styletts2 import adversary, aligner, losses
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("generator", GENERATORS)
+def test_every_phase_takes_a_step_with_one_wait_for_each_pass(generator, monkeypatch):
+    """`meta` cannot run CTC's backward or the search. The other two stand-ins are for waits that the docs name."""
+    objective = objective_of("styletts2_ms", [*with_generator(generator), EVERY_PHASE])
+    monkeypatch.setattr(losses, "ctc_loss", lambda logits, *_: logits.sum())
+    monkeypatch.setattr(aligner, "search_durations", lambda scores, *_: scores[:, 0].long())
+    monkeypatch.setattr(adversary, "predicted_lengths", lambda logits, _: np.full(len(logits), 30))
+    monkeypatch.setattr(objective, "begin_phase", lambda phase: None)
+    batch = batch_of()
+    texts = {"extra_tokens": batch.tokens, "extra_token_lengths": batch.token_lengths}
+    waits = waits_in_each_phase(objective, replace(batch, extras={**batch.extras, **texts}), monkeypatch)
+    assert waits == {phase: 2 if phase.endswith("joint") else 1 for phase in PHASES}
