@@ -53,8 +53,10 @@ objective = vits.VitsObjective(
 optimizer = torch.optim.AdamW(model.parameters(), lr=2e-3)
 
 for step in range(int(sys.argv[1]) if sys.argv[1:] else 200):
-    terms = objective.losses(batch, ShardContext.alone(batch, audio.hop_length, step)).groups["generator"]
+    context = ShardContext.alone(batch, audio.hop_length, step)
     optimizer.zero_grad()
-    sum(terms.values()).backward()
+    sum(objective.losses(batch, context).groups["generator"].values()).backward()
     optimizer.step()
-    print(f"step {step}: mel {terms['mel']:.2f}")
+    if step % 20 == 0:
+        with torch.no_grad():  # over the whole clips, where a step sees only a window of each
+            print(f"step {step}: mel {objective.validate(batch, context)['mel']:.2f}")

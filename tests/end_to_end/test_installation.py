@@ -80,7 +80,7 @@ def test_the_example_trains_a_family_of_its_own_on_two_ranks(tmp_path, spoken_co
 def test_the_plain_loop_learns_without_lightning_or_hydra(tmp_path):
     for package in ("lightning", "hydra", "omegaconf"):
         (tmp_path / f"{package}.py").write_text("raise SystemExit('imported')")
-    output = run(ROOT / "examples/plain_loop.py", 40, cwd=tmp_path, PYTHONPATH=f"{tmp_path}{os.pathsep}{ROOT}")
+    output = run(ROOT / "examples/plain_loop.py", 101, cwd=tmp_path, PYTHONPATH=f"{tmp_path}{os.pathsep}{ROOT}")
     losses = list(map(float, re.findall(r"mel ([\d.]+)", output)))
-    assert len(losses) == 40
+    assert len(losses) == 6
     assert losses[-1] < 0.7 * losses[0]
