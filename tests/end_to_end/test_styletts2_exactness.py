@@ -129,12 +129,12 @@ def test_two_shards_in_float32_are_identical_on_two_ranks(settings, tmp_path):
 
 
 @pytest.mark.slow
-def test_a_run_killed_in_every_phase_and_moved_between_device_counts_agrees(settings, reference, tmp_path):
-    done = 0
-    for index, steps in enumerate(STEPS_OF.values()):
+@pytest.mark.parametrize("phases", [PHASES[:3], PHASES[3:6], PHASES[6:]], ids=["stage1", "stage2", "finetune"])
+def test_a_run_killed_in_each_phase_and_moved_between_device_counts_agrees(settings, reference, tmp_path, phases):
+    for index, phase in enumerate(phases):
         overrides = f"trainer.devices={1 + index % 2}", "checkpoint.every_steps=1", "data.workers=1"
-        awaited = tmp_path / "checkpoints" / f"step_{done + 1:08}.ckpt"
-        done += steps
+        first_step = 1 + sum(STEPS_OF[earlier] for earlier in PHASES[: PHASES.index(phase)])
+        awaited = tmp_path / "checkpoints" / f"step_{first_step:08}.ckpt"
         with subprocess.Popen(command(settings, tmp_path, *overrides), start_new_session=True) as job:
             while not awaited.exists() and job.poll() is None:
                 time.sleep(0.005)

@@ -1,7 +1,7 @@
 """A generator for a CPU, which is not the paper's: pulses and noise, through filters that a small network chooses.
 
-It is after the neural homomorphic vocoder (Liu, Chen and Yu, Interspeech 2020). Nothing is
-learned above the mel rate, so it is cheap and has harmonics from the first step, but it sounds like a vocoder.
+It is after the neural homomorphic vocoder (Liu, Chen and Yu, Interspeech 2020). Nothing is learned above the mel
+rate, so it is cheap and has harmonics from the first step, but it can make only what a source and a filter can.
 """
 
 import math

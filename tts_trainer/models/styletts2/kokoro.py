@@ -35,9 +35,7 @@ def kokoro_entries(graph: Any) -> dict[str, dict[str, Tensor]]:
             weights |= _lstm_weights(module, *(stored[name] for name in node.input[1:4]))
         elif node.op_type == "MatMul":
             weights[f"{module}.weight"] = weight.T
-        elif node.op_type in ("Conv", "ConvTranspose") and node.input[1].startswith(
-            "/"
-        ):  # its weight norm is folded in
+        elif node.op_type in ("Conv", "ConvTranspose") and node.input[1].startswith("/"):  # a folded weight norm
             weights |= {f"{module}.weight_g": torch.norm_except_dim(weight), f"{module}.weight_v": weight}
         known_tensors.add(node.input[1])
 
@@ -48,18 +46,15 @@ def kokoro_entries(graph: Any) -> dict[str, dict[str, Tensor]]:
 
 
 def _module_of(node_name: str) -> str:
-    """ "/encoder/text_encoder/cnn.0/cnn.0.0/Conv" -> "text_encoder.cnn.0.0"."""
+    """For example, "/encoder/text_encoder/cnn.0/cnn.0.0/Conv" -> "text_encoder.cnn.0.0"."""
     scopes = node_name.split("/")[2:-1]
     kept = [scope for scope, inner in zip(scopes, [*scopes[1:], ""], strict=False) if not inner.startswith(f"{scope}.")]
     return re.sub(r"^(?=(F0|N|shared)(\b|_proj))", "predictor.", ".".join(kept))
 
 
 def _lstm_weights(module: str, inputs: Tensor, recurrent: Tensor, biases: Tensor) -> dict[str, Tensor]:
-    parts = zip(("weight_ih", "weight_hh", "bias_ih", "bias_hh"), (inputs, recurrent, *biases.chunk(2, 1)), strict=True)
-    return {
-        f"{module}.{name}_l0{suffix}": rearrange(tensor, "(gate unit) ... -> gate unit ...", gate=4)[
-            GATE_ORDER
-        ].flatten(0, 1)
-        for name, both in parts
-        for suffix, tensor in zip(("", "_reverse"), both, strict=True)
-    }
+    weights, names = {}, ("weight_ih", "weight_hh", "bias_ih", "bias_hh")
+    for name, directions in zip(names, (inputs, recurrent, *biases.chunk(2, 1)), strict=True):
+        gates = rearrange(directions, "direction (gate unit) ... -> direction gate unit ...", gate=4)
+        weights[f"{module}.{name}_l0"], weights[f"{module}.{name}_l0_reverse"] = gates[:, GATE_ORDER].flatten(1, 2)
+    return weights
