@@ -25,9 +25,10 @@ def test_a_gpu_that_torch_cannot_use_is_the_users_to_fix():
 
 
 def test_a_second_ctrl_c_interrupts_a_run_in_the_callers_process():
+    before = signal.getsignal(signal.SIGINT)
     with noted_signals(impatient=True) as signals:
         signal.raise_signal(signal.SIGINT)
         assert signals.received == [signal.SIGINT]
         with pytest.raises(KeyboardInterrupt):
             signal.raise_signal(signal.SIGINT)
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert signal.getsignal(signal.SIGINT) is before

@@ -164,7 +164,9 @@ def test_a_write_that_the_system_refuses_costs_no_checkpoint(train_toy, run_dir,
 
 def test_init_from_starts_at_zero_and_grows_the_tables_by_name(train_toy, run_dir, tmp_path):
     train_toy("data.speakers=[2,3]")
-    output = train_toy(f"init_from={run_dir}", f"run_dir={tmp_path / 'next'}", "optimizer.lr=0", "trainer.max_steps=1")
+    output = train_toy(
+        f"init_from={run_dir}/voice", f"run_dir={tmp_path}/next", "optimizer.lr=0", "trainer.max_steps=1"
+    )
     old, new = (Voice.load(folder, allow=[Hummer]) for folder in (run_dir, tmp_path / "next"))
     assert (new.speakers, new.description.step) == (["2", "3", "1"], 1)
     assert torch.equal(new.model.speakers.weight[:2], old.model.speakers.weight)
