@@ -16,7 +16,7 @@ report: null  # where `check` writes its report
 listen: false  # whether `check` also compares each clip with its transcript, by the recognizer
 
 batch:
-  seconds: 120  # padded audio in one shard
+  seconds: 120  # padded audio in one shard; auto measures at first start what the memory allows
   shards: auto  # shards in one step: the device count at first start
 
 trainer:
@@ -33,6 +33,9 @@ trainer:
   max_skips: 5  # non-finite updates in a row that stop the run
   stall_seconds: 600  # a rank that is silent for this long counts as dead
   rehearse: true  # try the largest shard, every phase, validation and a save before a new run
+  compile: false  # torch.compile the largest networks
+  profile_steps: 0  # trace this many steps into run_dir/traces
+  average_decay: null  # such as 0.999: the saved voice is then a running average of the weights
 
 optimizer:  # AdamW
   lr: 2.0e-4

@@ -4,7 +4,17 @@ from tts_trainer.build import build, parse
 from tts_trainer.cli import main
 from tts_trainer.config.compose import load_config, to_plain
 from tts_trainer.config.settings import TrainConfig
-from tts_trainer.voice_files import build_model, derived_facts
+from tts_trainer.contract import ShardContext
+from tts_trainer.data.loader import LoadedStep
+from tts_trainer.engine.group import Group
+from tts_trainer.engine.hardware import Precision
+from tts_trainer.engine.optimizers import build_optimizers
+from tts_trainer.engine.replicas import Replicas
+from tts_trainer.engine.stepper import Stepper
+from tts_trainer.engine.timeline import Timeline
+from tts_trainer.text.tokenizer import Tokenizer
+from tts_trainer.voice import Voice
+from tts_trainer.voice_files import VoiceDescription, build_model, derived_facts
 
 
 def settings_of(recipe, overrides=(), config_dir=None):
@@ -15,6 +25,27 @@ def objective_of(recipe, overrides=(), symbols=20, speakers=3):
     config = settings_of(recipe, overrides)
     facts = derived_facts(config.audio, range(symbols), range(speakers))
     return build(config.objective, "objective", {**facts, "model": build_model(config.model, facts)})
+
+
+def untrained_voice(recipe, overrides, speakers, text):
+    """It knows the symbols of `text`."""
+    config = settings_of(recipe, overrides)
+    tokenizer = Tokenizer.new(config.text)
+    tables = tokenizer.extended("".join(tokenizer.transcribe(text).sentences)).to_dict(), list(speakers)
+    description = VoiceDescription(config.family, config.audio, config.model, *tables, config.synthesis)
+    return Voice(description.build_model().eval(), description)
+
+
+def stepper_on(objective, device, precision="fp32"):
+    """The engine's core, with the phases spread over 100 steps."""
+    config = settings_of("vits_ms")
+    replicas = Replicas(objective, [device], Precision(precision), {"symbol_count": 99, "speaker_count": 9})
+    timeline = Timeline(objective.phases(), config.schedule, 100)
+    return Stepper(replicas, build_optimizers(objective, config.optimizer, precision), Group(), timeline, 0, [])
+
+
+def step_of(objective, batch, number):
+    return LoadedStep(number, ShardContext.alone(batch, objective.limits().hop_length).totals, {0: batch})
 
 
 def command(*arguments):

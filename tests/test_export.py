@@ -2,12 +2,10 @@ import numpy as np
 import pytest
 from piper import PiperVoice, SynthesisConfig
 
-from tests.support import command, objective_of, settings_of
+from tests.support import command, untrained_voice
 from tts_trainer import Voice
 from tts_trainer.errors import TrainerError
 from tts_trainer.export import piper
-from tts_trainer.text.tokenizer import Tokenizer
-from tts_trainer.voice_files import VoiceDescription
 
 TEXT = "Hello, it's me!"
 
@@ -17,15 +15,6 @@ def piper_says(path, speaker=None):
     number = theirs.config.speaker_id_map.get(speaker)
     (chunk,) = theirs.synthesize(TEXT, SynthesisConfig(number, noise_scale=0, noise_w_scale=0, normalize_audio=False))
     return chunk.audio_float_array
-
-
-def untrained(recipe, overrides, speakers):
-    config = settings_of(recipe, overrides)
-    tokenizer = Tokenizer.new(config.text)
-    tokenizer = tokenizer.extended("".join(tokenizer.transcribe(TEXT).sentences))
-    model = objective_of(recipe, [*overrides, "discriminators=none"], len(tokenizer.symbols), len(speakers)).model
-    description = VoiceDescription("vits", config.audio, config.model, tokenizer.to_dict(), speakers, config.synthesis)
-    return Voice(model.eval(), description)
 
 
 def test_piper_speaks_a_trained_voice_as_we_do(vits_run, tmp_path):
@@ -38,27 +27,29 @@ def test_piper_speaks_a_trained_voice_as_we_do(vits_run, tmp_path):
     ("recipe", "overrides", "speakers"),
     [
         ("vits_ms", "durations=stochastic decoder=hifigan_small text.frontend=characters", ["ann"]),
+        ("vits_fast", "size=tiny", ["bo", "ann"]),
+        pytest.param("vits_fast", "size=base", ["bo", "ann"], marks=pytest.mark.slow),
         pytest.param("vits", "size=medium", ["ann"], marks=pytest.mark.slow),
         pytest.param("vits_ms", "size=medium", ["bo", "ann"], marks=pytest.mark.slow),
         pytest.param("vits_ms", "size=base", ["bo", "ann"], marks=pytest.mark.slow),
     ],
 )
 def test_other_parts_and_sizes_export(tmp_path, recipe, overrides, speakers):
-    voice = untrained(recipe, overrides.split(), speakers)
+    voice = untrained_voice(recipe, overrides.split(), speakers, TEXT)
     piper.export_piper(voice, tmp_path / "voice.onnx")
     ours = voice.synthesize(TEXT, "ann", noise=0, duration_noise=0)
     np.testing.assert_allclose(piper_says(tmp_path / "voice.onnx", "ann"), ours, atol=1e-4)
 
 
 def test_an_export_that_differs_is_not_written(vits_run, tmp_path, monkeypatch):
-    trace = piper._trace
+    trace = piper.trace
 
-    def stale(graph, example):
-        serialized = trace(graph, example)
+    def stale(graph, *arguments):
+        serialized = trace(graph, *arguments)
         graph.model.decoder.output.bias.data += 0.5
         return serialized
 
-    monkeypatch.setattr(piper, "_trace", stale)
+    monkeypatch.setattr(piper, "trace", stale)
     with pytest.raises(TrainerError, match="discarded"):
         piper.export_piper(Voice.load(vits_run), tmp_path / "voice.onnx")
     assert not list(tmp_path.iterdir())

@@ -26,6 +26,7 @@ class InputLimits:
     references: bool = False  # adds extras["reference_waves"] and ["reference_lengths"]: a clip by the same speaker
     extra_texts: bool = False  # lets data.extra_texts add extras["extra_tokens"] and ["extra_token_lengths"]
     text_only: bool = False  # the corpus is lines of text; a token stands for a sample, and extras["spaces"] is added
+    token_multiple: int = 1  # a shard's tokens are padded to a multiple of this, so that few shapes occur
 
 
 @dataclass(frozen=True)
@@ -171,6 +172,10 @@ class Objective(nn.Module, ABC):
     def pictures(self, batch: Batch, context: ShardContext) -> Mapping[str, Tensor]:
         """Matrices [height, width] to show in TensorBoard."""
         return {}
+
+    def compilable(self) -> Sequence[nn.Module]:
+        """For `trainer.compile`. Only the first group's loss may cross these: they cannot take two backwards."""
+        return ()
 
     def optional_weights(self) -> Sequence[str]:
         """Patterns for the names that `init_from` may lack, in a network whose other weights it has."""

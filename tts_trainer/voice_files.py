@@ -79,7 +79,9 @@ def read_voice(path: Path) -> StoredVoice:
             return _read_folder(path.parent)
         if path.is_file():
             checkpoint = read_checkpoint(path)
-            return StoredVoice(parse(VoiceDescription, checkpoint["voice"]), checkpoint["state_dict"])
+            averaged = checkpoint.get("average", {}).get("weights", {})
+            weights = checkpoint["state_dict"] | {MODEL_PREFIX + key: item for key, item in averaged.items()}
+            return StoredVoice(parse(VoiceDescription, checkpoint["voice"]), weights)
         for folder in (path, path / "voice"):
             if (folder / DESCRIPTION_FILE).is_file():
                 return _read_folder(folder)

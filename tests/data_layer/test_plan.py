@@ -111,3 +111,11 @@ def test_an_empty_validation_set_has_no_shards():
 def test_impossible_batches_are_refused(seconds, shards):
     with pytest.raises(ConfigError, match=r"batch\."):
         StepPlan(clips_of([100]), seed=0, shard_seconds=seconds, shards=shards)
+
+
+@pytest.mark.parametrize("shards", [2, 3, 8])
+def test_the_shards_of_a_step_are_alike_so_that_no_device_waits(shards):
+    plan = StepPlan(like_ljspeech(), seed=0, shard_seconds=60, shards=shards)
+    counts = np.array([[len(shard.indices) for shard in plan.step(step).shards] for step in range(1000)])
+    assert counts.mean(1).sum() / counts.max(1).sum() > 0.98
+    assert abs(np.corrcoef(np.arange(100), counts[:100, 0])[0, 1]) < 0.3  # and the steps come in no order

@@ -51,10 +51,15 @@ class TrainerSettings:
     max_skips: int
     stall_seconds: float
     rehearse: bool
+    compile: bool
+    profile_steps: int
+    average_decay: float | None
 
     def __post_init__(self) -> None:
         require_at_least(self, 1, "devices", "num_nodes", "max_steps", "schedule_steps", "max_skips", "stall_seconds")
-        require_at_least(self, 0, "max_restarts")
+        require_at_least(self, 0, "max_restarts", "profile_steps")
+        if self.average_decay is not None and not 0 < self.average_decay < 1:
+            raise ValueError(f"average_decay must lie between 0 and 1, such as 0.999, not {self.average_decay}")
         if isinstance(self.devices, list) and not (
             len(set(self.devices)) == len(self.devices) > 0 <= min(self.devices)
         ):
@@ -68,7 +73,7 @@ class TrainerSettings:
 
 @dataclass
 class BatchSettings:
-    seconds: float
+    seconds: float | Auto
     shards: int | Auto
 
     def __post_init__(self) -> None:

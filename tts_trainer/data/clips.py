@@ -44,7 +44,10 @@ class BatchReader:
         if frames is not None and frames < clips[0].frames:
             raise ValueError(f"{clips[0].name} has {clips[0].frames} frames, which do not fit in {frames}")
         waves, samples = [self._wave(clip) for clip in clips], (frames or clips[0].frames) * hop
-        tokens, token_lengths = _padded([clip.tokens for clip in clips])
+        longest = max(len(clip.tokens) for clip in clips)
+        tokens, token_lengths = _padded(
+            [clip.tokens for clip in clips], longest + -longest % self.limits.token_multiple
+        )
         extras = {}
         if pitch_hop := self.limits.pitch_hop:
             extras["pitch"], _ = _padded([self.cache.pitch(wave, pitch_hop) for wave in waves], samples // pitch_hop)

@@ -1,7 +1,8 @@
 """Which clips make up each step. It is a pure function of the clips' lengths, the seed and the step's number."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Protocol
 
 import numpy as np
@@ -12,7 +13,7 @@ from tts_trainer.errors import ConfigError
 MAX_LENGTH_CLASSES = 16  # each padded length costs a compilation, or a search for the fastest convolutions
 
 _BOUNDARY_CHOICES = 192
-# The decoder and discriminators take a window from every clip, which needs the memory of about this much audio.
+# The decoder and discriminators take a window from every clip, which costs as much as this much audio.
 _CLIP_OVERHEAD_SECONDS = 8
 
 
@@ -58,6 +59,9 @@ class StepPlan:
         self._clips, self._seed, self._shards = clips, seed, shards
         self._classes = _length_classes(clips, shard_seconds)
         self._slots = [(index, number) for index, kind in enumerate(self._classes) for number in range(kind.shards)]
+        self._costs = np.array(
+            [_cost(clips, kind.shard(kind.members, n)) for kind in self._classes for n in range(kind.shards)]
+        )
         self._latest: tuple[int, np.ndarray, list[np.ndarray]] | None = None
 
     @property
@@ -75,13 +79,11 @@ class StepPlan:
 
     def largest(self) -> Step:
         """A step of the one shard that needs the most memory, filled with the longest clips of its class."""
-        limits = self._clips.limits
-        overhead = _CLIP_OVERHEAD_SECONDS * limits.sample_rate / limits.hop_length
         fullest = [
             Shard(tuple(kind.members[: -(-len(kind.members) // kind.shards)].tolist()), kind.frames)
             for kind in self._classes
         ]
-        return _step(self._clips, [max(fullest, key=lambda shard: len(shard.indices) * (shard.frames + overhead))])
+        return _step(self._clips, [max(fullest, key=partial(_cost, self._clips))])
 
     def _shard(self, position: int) -> Shard:
         pass_number, place = divmod(position, len(self._slots))
@@ -91,10 +93,18 @@ class StepPlan:
             bits = np.random.PCG64([self._seed % 2**64, pass_number]).random_raw
             slots = np.argsort(bits(len(self._slots)), kind="stable")
             orders = [kind.members[np.argsort(bits(len(kind.members)), kind="stable")] for kind in self._classes]
+            if self._shards > 1:
+                self._match_costs(slots[-pass_number * len(slots) % self._shards :], bits)
             latest = self._latest = pass_number, slots, orders
         _, slots, orders = latest
         index, number = self._slots[slots[place]]
         return self._classes[index].shard(orders[index], number)
+
+    def _match_costs(self, slots: np.ndarray, bits: Callable[[int], np.ndarray]) -> None:
+        """Regroup the whole steps among `slots`, in place, so that no device waits long for another's shard."""
+        whole = slots[: len(slots) - len(slots) % self._shards]
+        steps = whole[np.argsort(self._costs[whole], kind="stable")].reshape(-1, self._shards)
+        whole[:] = steps[np.argsort(bits(len(steps)), kind="stable")].flatten()
 
 
 def validation_step(clips: Lengths, shard_seconds: float) -> Step:
@@ -113,6 +123,12 @@ def _step(clips: Lengths, shards: Sequence[Shard]) -> Step:
     indices = [index for shard in shards for index in shard.indices]
     tokens, frames = int(clips.token_counts[indices].sum()), int(clips.frames[indices].sum())
     return Step(tuple(shards), Totals(len(shards), len(indices), tokens, frames))
+
+
+def _cost(clips: Lengths, shard: Shard) -> float:
+    """A guess at a shard's memory and time, in frames."""
+    overhead = _CLIP_OVERHEAD_SECONDS * clips.limits.sample_rate / clips.limits.hop_length
+    return len(shard.indices) * (shard.frames + overhead)
 
 
 def _budget(clips: Lengths, shard_seconds: float) -> int:

@@ -2,6 +2,7 @@
 
 import logging
 import signal
+from collections.abc import Sequence
 from contextlib import ExitStack
 
 from lightning.pytorch import Callback
@@ -10,6 +11,7 @@ from tts_trainer.data.loader import step_loader
 from tts_trainer.data.workers import WorkerBudget
 from tts_trainer.engine.board import Board, quiet_writer_thread
 from tts_trainer.engine.loop import run_loop
+from tts_trainer.engine.profiling import Tracer
 from tts_trainer.engine.progress import Reporter
 from tts_trainer.engine.run import Run
 from tts_trainer.engine.saving import Saver
@@ -20,17 +22,19 @@ from tts_trainer.errors import Stopped
 logger = logging.getLogger(__name__)
 
 
-def fit(run: Run, workers: WorkerBudget, deadline: float | None) -> None:
+def fit(run: Run, workers: WorkerBudget, deadline: float | None, extra_callbacks: Sequence[Callback] = ()) -> None:
     group, done = run.group, run.step >= run.config.trainer.max_steps
     board = Board(run.folder.tensorboard, run.step) if group.is_leader else None
     with ExitStack() as stack:
         signals = stack.enter_context(noted_signals(impatient=group.ranks == 1 and run.heartbeat.path is None))
         stack.enter_context(quiet_writer_thread())
         saver = Saver(run, board, signals.received, deadline)
-        callbacks: list[Callback] = [saver]
+        callbacks: list[Callback] = [*extra_callbacks, saver]
         if board is not None:
             callbacks.insert(0, reporter := Reporter(run, board))
             stack.callback(reporter.close)
+        if run.config.trainer.profile_steps:
+            callbacks.insert(0, Tracer(run))
         if run.step:
             unheard = done and not (run.folder.samples_of(run.step) / "texts.txt").exists()
             group.on_leader(lambda: saver.publish(with_samples=unheard))

@@ -2,12 +2,15 @@
 
 import logging
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 
+from torch import Tensor
+
 from tts_trainer.checkpoint import read_checkpoint, write_checkpoint
 from tts_trainer.data.loader import LoadedStep
+from tts_trainer.engine.averaging import WeightAverage
 from tts_trainer.engine.faults import GIB, is_out_of_memory, memory_report
 from tts_trainer.engine.group import Group
 from tts_trainer.engine.optimizers import build_optimizers
@@ -21,35 +24,57 @@ logger = logging.getLogger(__name__)
 
 
 def rehearse(run: Run) -> None:
-    """Each device takes the largest shard through every phase, with optimisers of its own. The run is unchanged."""
+    """Each device takes the largest shard through every phase. The run is unchanged."""
+    with undone_afterwards(run) as trial:
+        _try_every_part(trial, run.group)
+        run.group.on_leader(lambda: _try_saving(trial))
+    logger.info("Rehearsed the largest shard in every phase, validation and a save.")
+
+
+@contextmanager
+def undone_afterwards(run: Run) -> Iterator[Run]:
+    """The run with optimisers of its own, on this rank alone."""
     real, objective = run.stepper, run.stepper.replicas.primary
     initial = {name: tensor.to("cpu", copy=True) for name, tensor in objective.state_dict().items()}
     optimizers = build_optimizers(objective, run.config.optimizer, "fp32")  # unscaled, so that the first update counts
-    stepper = Stepper(real.replicas, optimizers, Group(), real.timeline, real.seed, real.frozen)
-    trial = replace(run, stepper=stepper)
-    saver, doing = Saver(trial, None, (), None), "validation"
+    average = real.average and WeightAverage(objective.model, real.average.decay)
+    stepper = Stepper(real.replicas, optimizers, Group(), real.timeline, real.seed, real.frozen, average)
     try:
-        for phase, start in zip(real.timeline.phases, real.timeline.starts, strict=True):
+        yield replace(run, stepper=stepper)
+    except (RuntimeError, MemoryError) as error:
+        if is_out_of_memory(error):  # after any other fault the device cannot be used
+            _restore(real, initial)
+        raise
+    _restore(real, initial)
+
+
+def _restore(stepper: Stepper, weights: Mapping[str, Tensor]) -> None:
+    for objective in stepper.replicas.objectives:
+        objective.zero_grad()
+    stepper.replicas.primary.load_state_dict(weights)
+
+
+def _try_every_part(trial: Run, group: Group) -> None:
+    timeline, saver, doing = trial.stepper.timeline, Saver(trial, None, (), None), "validation"
+    try:
+        for phase, start in zip(timeline.phases, timeline.starts, strict=True):
             doing = f"phase {phase.name}"
-            run.heartbeat.beat()
-            _take_largest_step(trial, start)
+            take_largest_step(trial, start)
         doing = "validation"
-        saver.validator.scores(run.group)
+        saver.validator.scores(group)
         saver.validator.pictures()
         with _models_hushed():
-            saver.speak_samples(min(1, run.config.log.sample_speakers))
+            saver.speak_samples(min(1, trial.config.log.sample_speakers))
     except (RuntimeError, MemoryError) as error:
         if not is_out_of_memory(error):
             raise
         raise ConfigError(
-            f"Out of memory in the rehearsal of {doing}. {_smaller_shards(run)} {memory_report()}"
+            f"Out of memory in the rehearsal of {doing}. {_smaller_shards(trial)} {memory_report()}"
         ) from error
-    run.group.on_leader(lambda: _try_saving(trial))
-    objective.load_state_dict(initial)
-    logger.info("Rehearsed the largest shard in every phase, validation and a save.")
 
 
-def _take_largest_step(trial: Run, step: int) -> None:
+def take_largest_step(trial: Run, step: int) -> None:
+    trial.heartbeat.beat()
     largest, devices = trial.plan.largest(), trial.stepper.replicas.devices
     batch = trial.corpus.train.batch(largest.shards[0].indices, largest.shards[0].frames)
     # On a GPU the peak comes later: with the optimiser's state, and with an earlier shard's gradients.
@@ -89,7 +114,7 @@ def _try_saving(trial: Run) -> None:
 
 
 def _smaller_shards(run: Run) -> str:
-    limits, seconds = run.corpus.limits, run.config.batch.seconds / 2
+    limits, seconds = run.corpus.limits, float(run.config.batch.seconds) / 2
     longest = run.corpus.train.frames.max() * limits.hop_length / limits.sample_rate
     advice = (
         f"For the same audio per step, use batch.seconds={seconds:g} batch.shards={2 * int(run.config.batch.shards)}."

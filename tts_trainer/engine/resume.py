@@ -24,7 +24,7 @@ ABSENT = "unset"
 def settle(config: TrainConfig, stored: Mapping[str, Any] | None, devices: int, precision: str) -> TrainConfig:
     """Replace `auto` in the keys that a first start stores: from the run if there is one, else from the machine."""
     first_start: dict[str, Any] = {
-        "batch": {"shards": devices},
+        "batch": {"shards": devices, "seconds": "auto"},
         "trainer": {"precision": precision, "schedule_steps": config.trainer.max_steps},
     }
     sections = {}

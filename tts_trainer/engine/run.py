@@ -1,5 +1,7 @@
 """Everything that one rank holds while it trains."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -35,6 +37,20 @@ class Run:
 
     def voice(self) -> Voice:
         return Voice(self.stepper.replicas.primary.model, replace(self.description, step=self.step))
+
+    @contextmanager
+    def saved_voice(self) -> Iterator[Voice]:
+        """With the averaged weights, if there are any. They stand in for the model's own within the block."""
+        voice, average = self.voice(), self.stepper.average
+        swaps = [(voice.model.get_parameter(name), item) for name, item in average.weights().items()] if average else []
+        latest = [parameter.data for parameter, _ in swaps]
+        for parameter, averaged in swaps:
+            parameter.data = averaged
+        try:
+            yield voice
+        finally:
+            for (parameter, _), own in zip(swaps, latest, strict=True):
+                parameter.data = own
 
     def state_dict(self) -> dict[str, Any]:
         """There is no sampler or random state: both follow from the seed and the step."""

@@ -30,6 +30,9 @@ class RunFolder:
     def samples_of(self, step: int) -> Path:
         return self.samples / f"step_{step:08d}"
 
+    def trace_of(self, step: int, rank: int) -> Path:
+        return self.path / "traces" / f"step_{step:08d}_rank{rank}.json"
+
     @contextmanager
     def claimed(self) -> Iterator[None]:
         """The system releases the lock however its holder dies, so it is never stale."""

@@ -25,7 +25,7 @@ class Saver(Callback):
 
     def __init__(self, run: Run, board: Board | None, signals: Sequence[int], deadline: float | None) -> None:
         self.run, self.board, self.signals, self.deadline = run, board, signals, deadline
-        self.validator = Validator(run.stepper, run.corpus, run.config.batch.seconds, run.heartbeat.beat)
+        self.validator = Validator(run.stepper, run.corpus, float(run.config.batch.seconds), run.heartbeat.beat)
         self.stop_signal = 0
         self._last_save = time.monotonic()
 
@@ -56,7 +56,8 @@ class Saver(Callback):
     def publish(self, with_samples: bool) -> None:
         """What follows from a checkpoint. A resume does it again, in case a kill came in between."""
         run = self.run
-        run.voice().save(run.folder.voice)
+        with run.saved_voice() as voice:
+            voice.save(run.folder.voice)
         if with_samples:
             self._write_samples()
         kept = run.checkpoints.prune(run.config.checkpoint.keep, run.scores)
@@ -65,8 +66,8 @@ class Saver(Callback):
             shutil.rmtree(folder)
 
     def speak_samples(self, speakers: int) -> dict[str, np.ndarray]:
-        voice, waves = self.run.voice(), {}
-        with self.validator.evaluating():
+        waves = {}
+        with self.validator.evaluating(), self.run.saved_voice() as voice:
             for speaker in [] if voice.model.why_mute() else voice.speakers[:speakers]:
                 stem = re.sub(r"[^\w-]", "_", speaker)[:60]
                 if f"{stem}_1" in waves:  # two names that differ only where a file name cannot

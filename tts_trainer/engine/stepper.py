@@ -12,9 +12,11 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.profiler import record_function
 
 from tts_trainer.contract import Batch, Objective, Pass, Phase, ShardContext
 from tts_trainer.data.loader import LoadedStep
+from tts_trainer.engine.averaging import WeightAverage
 from tts_trainer.engine.group import Group
 from tts_trainer.engine.optimizers import GroupOptimizer
 from tts_trainer.engine.replicas import Draw, Replicas
@@ -69,9 +71,10 @@ class Stepper:
         timeline: Timeline,
         seed: int,
         frozen: Sequence[str],
+        average: WeightAverage | None = None,
     ) -> None:
         self.replicas, self.optimizers, self.group, self.timeline = replicas, optimizers, group, timeline
-        self.seed, self.frozen = seed, frozen
+        self.seed, self.frozen, self.average = seed, frozen, average
         self.skips = Skips()
         self._phase: Phase | None = None
         self._trained: list[str] | None = None
@@ -82,6 +85,8 @@ class Stepper:
             objective.begin_phase(phase.name)
             for optimizer in self.optimizers.values() if phase.fresh_optimizers else ():
                 optimizer.optimizer.state.clear()
+            if self.average is not None:
+                self.average.restart()
         if phase is not self._phase:
             self.replicas.enter_phase(phase.name)
             self._phase = phase
@@ -92,6 +97,8 @@ class Stepper:
         outcome = Outcome()
         for index, current in enumerate(objective.passes(phase.name, loaded.step)):
             self._run_pass(current, index, phase.name, loaded, outcome)
+        if self.average is not None:
+            self.average.update()
         return outcome
 
     def forget_modes(self) -> None:
@@ -100,13 +107,16 @@ class Stepper:
 
     def state_dict(self) -> dict[str, Any]:
         optimizers = {name: optimizer.state_dict() for name, optimizer in self.optimizers.items()}
-        return {"state_dict": self.replicas.primary.state_dict(), "optimizers": optimizers, "skips": vars(self.skips)}
+        state = {"state_dict": self.replicas.primary.state_dict(), "optimizers": optimizers, "skips": vars(self.skips)}
+        return state if self.average is None else {**state, "average": self.average.state_dict()}
 
     def load_state_dict(self, stored: Mapping[str, Any]) -> None:
         self.replicas.primary.load_state_dict(stored["state_dict"])
         for name, optimizer in self.optimizers.items():
             optimizer.load_state_dict(stored["optimizers"][name])
         self.skips = Skips(**stored["skips"])
+        if self.average is not None and "average" in stored:
+            self.average.load_state_dict(stored["average"])
         self.forget_modes()
 
     def _run_pass(self, current: Pass, index: int, phase: str, loaded: LoadedStep, outcome: Outcome) -> None:
@@ -146,14 +156,17 @@ class Stepper:
 
     def _backward(self, objective: Objective, current: Pass, batch: Batch, context: ShardContext) -> dict[str, Tensor]:
         """Each group's loss reaches that group's parameters only."""
-        losses, groups, jobs = current.compute(batch, context), objective.parameter_groups(), []
+        with record_function(f"forward of {current.name}"):
+            losses = current.compute(batch, context)
+        groups, jobs = objective.parameter_groups(), []
         for name, terms in losses.groups.items():
             parts = [groups[name][part] for part in current.updates.get(name, ())]
             inputs = [parameter for part in parts for parameter in part.parameters() if parameter.requires_grad]
             if inputs and any(term.requires_grad for term in terms.values()):
                 jobs.append((torch.stack(list(terms.values())).sum() * self.optimizers[name].scale.value, inputs))
-        with full_precision(batch.waves.device):
-            for position, (loss, inputs) in enumerate(jobs, start=1):
+        # The first group, the generator, goes last: it crosses the most, and only the last backward frees as it goes.
+        with full_precision(batch.waves.device), record_function("backward"):
+            for position, (loss, inputs) in enumerate(reversed(jobs), start=1):
                 loss.backward(inputs=inputs, retain_graph=position < len(jobs))
         named = {LOSS + name: term for terms in losses.groups.values() for name, term in terms.items()}
         named |= {STATISTIC + name: value for name, value in losses.statistics.items()}

@@ -20,7 +20,7 @@ def log_start(run: Run, workers: WorkerBudget) -> None:
     devices, shards = run.group.ranks * len(replicas.devices), int(config.batch.shards)
     strategy = f", {config.trainer.strategy}" if devices > 1 else ""
     speakers = ", ".join(corpus.speakers[:SPEAKERS_SHOWN]) + (", ..." if len(corpus.speakers) > SPEAKERS_SHOWN else "")
-    seconds, threads = config.batch.seconds, torch.get_num_threads()
+    seconds, threads = float(config.batch.seconds), torch.get_num_threads()
     unsized = "as in init_from" if config.init_from else "as configured"
     rows = {
         "run": f"{config.run_dir}, recipe {config.recipe}, seed {config.seed}",

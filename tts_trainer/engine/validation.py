@@ -10,6 +10,7 @@ from torch import Tensor
 from tts_trainer.contract import Batch, Objective, ShardContext
 from tts_trainer.data.corpus import Corpus
 from tts_trainer.data.plan import validation_step
+from tts_trainer.engine.compiling import uncompiled
 from tts_trainer.engine.group import Group
 from tts_trainer.engine.replicas import Draw
 from tts_trainer.engine.stepper import Stepper
@@ -52,7 +53,8 @@ class Validator:
         for objective in self.stepper.replicas.objectives:
             objective.eval()
         try:
-            yield
+            with uncompiled():
+                yield
         finally:
             self.stepper.forget_modes()
 

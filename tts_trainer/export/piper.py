@@ -1,9 +1,7 @@
 """A VITS voice as the .onnx and .onnx.json pair that Piper's runtimes play."""
 
 import copy
-import io
 import json
-import warnings
 from pathlib import Path
 from typing import Any
 
@@ -12,9 +10,9 @@ import torch
 from torch import Tensor, nn
 
 from tts_trainer.errors import UserError
-from tts_trainer.export.comparison import largest_difference
+from tts_trainer.export.comparison import SAMPLES, largest_difference
+from tts_trainer.export.tracing import runner, trace
 from tts_trainer.files import atomic_write, write_text
-from tts_trainer.install import require_extra
 from tts_trainer.models.vits import Vits
 from tts_trainer.voice import Voice
 
@@ -37,50 +35,27 @@ def export_piper(voice: Voice, path: Path) -> float:
     if not isinstance(voice.model, Vits) or voice.tokenizer.convention != "piper":
         raise UserError(
             "Piper plays only VITS voices that were trained with text.convention=piper, since it adds its own "
-            "boundary tokens. Use format=voice for this one."
+            "boundary tokens. Use format=onnx for StyleTTS 2, or format=voice for any."
         )
-    require_extra("onnx", "onnx")
-    runtime = require_extra("onnxruntime", "onnx")
     graph, several = _Graph(copy.deepcopy(voice.model)).cpu().float().eval(), len(voice.speakers) > 1
 
     def inputs(tokens: Tensor, speaker: int) -> dict[str, Tensor]:
         named = {"input": tokens[None], "input_lengths": torch.tensor([len(tokens)]), "scales": torch.tensor(NOISE_OFF)}
         return named | ({"sid": torch.tensor([speaker])} if several else {})
 
-    serialized = _trace(graph, inputs(torch.zeros(21, dtype=torch.long), 0))
-    session = runtime.InferenceSession(serialized, providers=["CPUExecutionProvider"])
+    axes = {"input": {0: "batch", 1: "tokens"}, "input_lengths": {0: "batch"}, "output": {0: "batch", 3: "samples"}}
+    serialized = trace(graph, inputs(torch.zeros(21, dtype=torch.long), 0), axes, OPSET)
+    run = runner(serialized)
 
     @torch.no_grad()
     def original(tokens: Tensor, speaker: int) -> np.ndarray:
         return graph(*inputs(tokens, speaker).values()).numpy()
 
-    def exported(tokens: Tensor, speaker: int) -> np.ndarray:
-        return session.run(None, {name: value.numpy() for name, value in inputs(tokens, speaker).items()})[0]
-
-    difference = largest_difference(voice.tokenizer, len(voice.speakers), original, exported)
+    difference = largest_difference(voice, original, lambda *text: run(inputs(*text)), SAMPLES)
     with atomic_write(path) as file:
         file.write(serialized)
     write_text(path.with_name(f"{path.name}.json"), json.dumps(_config(voice), indent=2, ensure_ascii=False) + "\n")
     return difference
-
-
-def _trace(graph: _Graph, example: dict[str, Tensor]) -> bytes:
-    """By tracing: torch's newer exporter cannot handle a length that the predicted durations decide."""
-    axes = {"input": {0: "batch", 1: "tokens"}, "input_lengths": {0: "batch"}, "output": {0: "batch", 3: "samples"}}
-    buffer: Any = io.BytesIO()
-    with warnings.catch_warnings(), torch.no_grad():
-        warnings.simplefilter("ignore")  # of its age, and of random nodes; the comparison is the real check
-        torch.onnx.export(
-            graph,
-            tuple(example.values()),
-            buffer,
-            dynamo=False,
-            opset_version=OPSET,
-            input_names=list(example),
-            output_names=["output"],
-            dynamic_axes=axes,
-        )
-    return buffer.getvalue()
 
 
 def _config(voice: Voice) -> dict[str, Any]:

@@ -5,6 +5,7 @@ Each maps a wave [batch, 1, samples] to its feature maps, of which the last is t
 
 from collections.abc import Sequence
 from itertools import pairwise
+from typing import Any, cast
 
 from einops import rearrange
 from torch import Tensor, nn
@@ -23,12 +24,23 @@ class ConvDiscriminator(nn.Module):
         self.convs = nn.ModuleList(weight_norm(conv) for conv in convs)
         self.output = weight_norm(output)
 
-    def forward(self, x: Tensor) -> FeatureMaps:
-        maps = []
-        for conv in self.convs:
-            x = F.leaky_relu(conv(x), SLOPE)
-            maps.append(x)
-        return [*maps, self.output(x)]
+    def arrange(self, wave: Tensor) -> Tensor:
+        """What the first convolution reads."""
+        return wave
+
+    def forward(self, wave: Tensor) -> FeatureMaps:
+        return self.judge([wave])[0]
+
+    def judge(self, waves: Sequence[Tensor]) -> list[FeatureMaps]:
+        """Each wave on its own, with weights that are normalised once for all of them."""
+        histories = [[self.arrange(wave)] for wave in waves]
+        conv: Any
+        for conv in (*self.convs, self.output):
+            weight = conv.weight
+            for maps in histories:
+                x = conv._conv_forward(maps[-1], weight, conv.bias)
+                maps.append(x if conv is self.output else F.leaky_relu_(x, SLOPE))
+        return [maps[1:] for maps in histories]
 
 
 class PeriodDiscriminator(ConvDiscriminator):
@@ -43,9 +55,9 @@ class PeriodDiscriminator(ConvDiscriminator):
         super().__init__(convs, nn.Conv2d(channels[-1], 1, (3, 1), padding=(1, 0)))
         self.period = period
 
-    def forward(self, x: Tensor) -> FeatureMaps:
-        x = F.pad(x, (0, -x.shape[-1] % self.period), mode="reflect")
-        return super().forward(rearrange(x, "b c (row period) -> b c row period", period=self.period))
+    def arrange(self, wave: Tensor) -> Tensor:
+        wave = F.pad(wave, (0, -wave.shape[-1] % self.period), mode="reflect")
+        return rearrange(wave, "b c (row period) -> b c row period", period=self.period)
 
 
 class ScaleDiscriminator(ConvDiscriminator):
@@ -60,12 +72,17 @@ class ScaleDiscriminator(ConvDiscriminator):
 class Discriminators(nn.Module):
     """Several discriminators that judge the same wave."""
 
-    def __init__(self, members: Sequence[nn.Module]) -> None:
+    def __init__(self, members: Sequence[ConvDiscriminator]) -> None:
         super().__init__()
         self.members = nn.ModuleList(members)
 
     def forward(self, wave: Tensor) -> list[FeatureMaps]:
         return [member(wave) for member in self.members]
+
+    def compare(self, real: Tensor, fake: Tensor) -> tuple[list[FeatureMaps], list[FeatureMaps]]:
+        """The maps of both. They are not batched together, so that a generator's backward crosses only its half."""
+        pairs = [cast(ConvDiscriminator, member).judge([real, fake]) for member in self.members]
+        return [maps for maps, _ in pairs], [maps for _, maps in pairs]
 
 
 class WaveDiscriminators(Discriminators):

@@ -12,6 +12,7 @@ from tts_trainer.build import parse
 from tts_trainer.engine.faults import understood
 from tts_trainer.errors import TrainerError, UserError
 from tts_trainer.export.piper import export_piper
+from tts_trainer.export.styletts2 import export_styletts2
 from tts_trainer.voice import Voice
 
 logger = logging.getLogger(__name__)
@@ -20,7 +21,7 @@ logger = logging.getLogger(__name__)
 @dataclass
 class Request:
     voice: str | None
-    format: Literal["piper", "voice"]
+    format: Literal["piper", "onnx", "voice"]
     out: str | None
 
 
@@ -29,7 +30,7 @@ def export(config: Mapping[str, Any]) -> None:
     if request.voice is None or request.out is None:
         raise UserError("Say what to export and where to, such as voice=runs/mine format=piper out=mine.onnx.")
     out = Path(request.out).expanduser()
-    if request.format == "piper" and (out.suffix != ".onnx" or out.is_dir()):
+    if request.format != "voice" and (out.suffix != ".onnx" or out.is_dir()):
         raise UserError(f"out={request.out} must name an .onnx file. Its .onnx.json is written beside it.")
     if request.format == "voice" and out.is_file():
         raise UserError(f"out={request.out} must name a folder.")
@@ -41,6 +42,9 @@ def export(config: Mapping[str, Any]) -> None:
         if request.format == "piper":
             difference = export_piper(voice, out)
             logger.info("Wrote %s and %s.json. Its samples are within %.1e of the model's.", out, out.name, difference)
+        elif request.format == "onnx":
+            difference = export_styletts2(voice, out)
+            logger.info("Wrote %s and %s.json. Its spectra are within %.1e of the model's.", out, out.name, difference)
         else:
             _export_folder(voice, out)
             logger.info("Wrote %s, and read the same voice back.", out)

@@ -4,13 +4,13 @@ import logging
 import os
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack, nullcontext
 from functools import partial
 from multiprocessing.spawn import import_main_path
 from pathlib import Path
 from types import TracebackType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from omegaconf import DictConfig
 
@@ -26,15 +26,21 @@ from tts_trainer.engine.supervisor import Supervisor
 from tts_trainer.errors import ConfigError
 from tts_trainer.install import preload, require_torch_pair
 
+if TYPE_CHECKING:
+    from lightning.pytorch import Callback
+
 TRAINING = "tts_trainer.tasks.training"  # imported late: it is slow, and a supervisor may never need it
 
 
-def train(config: DictConfig | Mapping[str, Any], *, as_command: bool = False) -> Path:
+def train(
+    config: DictConfig | Mapping[str, Any], *, callbacks: Sequence["Callback"] = (), as_command: bool = False
+) -> Path:
     """Train, or resume, the run that `config` describes, and return its folder.
 
     One device, `dp`, and a rank of torchrun or srun work in this process. Several ranks get processes of their
     own, which are restarted after a fault. A signal saves, and then raises `errors.Stopped`. `as_command` says that
-    this process exists only to train: one device then gets restarts too.
+    this process exists only to train: one device then gets restarts too. Every rank runs the Lightning `callbacks`,
+    which must pickle if the ranks have processes of their own.
     """
     settings = parse(TrainConfig, to_plain(config))
     trainer, folder = settings.trainer, RunFolder(settings.run_path)
@@ -42,6 +48,8 @@ def train(config: DictConfig | Mapping[str, Any], *, as_command: bool = False) -
     outer = outer_placement(trainer)
     placement = outer or Placement()
     ranks = device_count(trainer) if outer is None and trainer.strategy == "ddp" else 1
+    if ranks > 1 and any(type(callback).__module__ == "__main__" for callback in callbacks):
+        raise ConfigError("Ranks cannot import a callback from your script. Move its class to a module of its own.")
     show_messages(logging.ERROR if placement.rank else logging.INFO)
 
     with understood(), ExitStack() as stack:
@@ -49,7 +57,7 @@ def train(config: DictConfig | Mapping[str, Any], *, as_command: bool = False) -
             stack.enter_context(folder.claimed())
             stack.enter_context(log_to(folder.log))
         if ranks > 1 or (as_command and outer is None and trainer.max_restarts):
-            job = partial(_train_supervised, settings, deadline, _script_with_classes(settings))
+            job = partial(_train_supervised, settings, deadline, callbacks, _script_with_classes(settings))
             supervisor = Supervisor(job, ranks, trainer.stall_seconds, fork=as_command and _ready_to_fork(trainer))
             supervisor.run(trainer.max_restarts, record=folder.faults)
         else:
@@ -57,7 +65,7 @@ def train(config: DictConfig | Mapping[str, Any], *, as_command: bool = False) -
                 preload(TRAINING)
             if as_command and placement.ranks > 1:
                 sys.excepthook = _exit_at_once
-            _train_here(settings, placement, deadline)
+            _train_here(settings, placement, deadline, callbacks)
     return folder.path
 
 
@@ -70,7 +78,12 @@ def _ready_to_fork(trainer: TrainerSettings) -> bool:
 
 
 def _train_supervised(
-    settings: TrainConfig, deadline: float | None, script: str | None, placement: Placement, heartbeat: Heartbeat
+    settings: TrainConfig,
+    deadline: float | None,
+    callbacks: Sequence["Callback"],
+    script: str | None,
+    placement: Placement,
+    heartbeat: Heartbeat,
 ) -> None:
     with heartbeat.while_alive():
         preload(TRAINING)
@@ -79,16 +92,18 @@ def _train_supervised(
     from tts_trainer.tasks.training import train_rank
 
     with nullcontext() if placement.rank else log_to(RunFolder(settings.run_path).log):
-        train_rank(settings, placement, heartbeat, deadline)
+        train_rank(settings, placement, heartbeat, deadline, callbacks)
 
 
-def _train_here(settings: TrainConfig, placement: Placement, deadline: float | None) -> None:
+def _train_here(
+    settings: TrainConfig, placement: Placement, deadline: float | None, callbacks: Sequence["Callback"]
+) -> None:
     require_torch_pair()
     from tts_trainer.tasks.training import train_rank
 
     heartbeat = Heartbeat()
     try:
-        train_rank(settings, placement, heartbeat, deadline)
+        train_rank(settings, placement, heartbeat, deadline, callbacks)
     except (RuntimeError, MemoryError) as error:
         if cause := likely_cause(error):
             error.add_note(f"{cause} {memory_report()}")

@@ -2,8 +2,10 @@
 
 import logging
 import math
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import asdict, replace
+from typing import TYPE_CHECKING
 
 import torch
 
@@ -13,8 +15,10 @@ from tts_trainer.contract import Objective
 from tts_trainer.data.corpus import Corpus, prepare_corpus
 from tts_trainer.data.plan import StepPlan
 from tts_trainer.data.workers import worker_budget
+from tts_trainer.engine.averaging import WeightAverage
 from tts_trainer.engine.checkpoints import Checkpoints, Latest
 from tts_trainer.engine.cluster import Placement
+from tts_trainer.engine.compiling import compiled
 from tts_trainer.engine.fit import fit
 from tts_trainer.engine.group import Group, join_group
 from tts_trainer.engine.hardware import Precision, best_precision, node_devices, require_usable, tuned_torch
@@ -25,6 +29,7 @@ from tts_trainer.engine.replicas import Replicas
 from tts_trainer.engine.resume import reconcile, settle, way_forward
 from tts_trainer.engine.run import Run
 from tts_trainer.engine.run_folder import RunFolder
+from tts_trainer.engine.sizing import fit_shard_seconds
 from tts_trainer.engine.status import Heartbeat
 from tts_trainer.engine.stepper import Stepper
 from tts_trainer.engine.summary import log_start
@@ -35,10 +40,19 @@ from tts_trainer.tasks.inheritance import inherit, inherited_tables
 from tts_trainer.tasks.setup import build_objective, describe_voice, input_limits
 from tts_trainer.voice_files import VoiceDescription
 
+if TYPE_CHECKING:
+    from lightning.pytorch import Callback
+
 logger = logging.getLogger(__name__)
 
 
-def train_rank(config: TrainConfig, placement: Placement, heartbeat: Heartbeat, deadline: float | None) -> None:
+def train_rank(
+    config: TrainConfig,
+    placement: Placement,
+    heartbeat: Heartbeat,
+    deadline: float | None,
+    callbacks: Sequence["Callback"] = (),
+) -> None:
     on_node = node_devices(config.trainer, placement)
     devices = on_node if config.trainer.strategy == "dp" else [on_node[placement.local_rank]]
     for device in devices:
@@ -49,19 +63,24 @@ def train_rank(config: TrainConfig, placement: Placement, heartbeat: Heartbeat, 
             run, latest = _prepare(config, placement, devices, best_precision(on_node), heartbeat)
             run.stepper.group = stack.enter_context(join_group(placement, devices[0], config.trainer.stall_seconds))
             _require_same_start(run)
+            if run.config.batch.seconds == "auto":
+                run.config.batch.seconds = fit_shard_seconds(run, placement.local_ranks)
+                run.plan = _plan(run.config, run.corpus)
             run.group.on_leader(lambda: _open_folder(run, latest))
             workers = worker_budget(
                 config.data.workers,
                 local_ranks=placement.local_ranks,
                 corpus=run.corpus,
-                shard_seconds=config.batch.seconds,
+                shard_seconds=float(run.config.batch.seconds),
                 shards_per_rank=math.ceil(int(run.config.batch.shards) / placement.ranks),
             )
             if run.step < config.trainer.max_steps:
                 log_start(run, workers)
+        if config.trainer.compile:
+            stack.enter_context(compiled(run.stepper.replicas.objectives))
         if run.step == 0 and config.trainer.rehearse:
             rehearse(run)
-        fit(run, workers, deadline)
+        fit(run, workers, deadline, callbacks)
 
 
 def _prepare(
@@ -104,13 +123,12 @@ def _prepare(
     )
     objective.note_fresh(fresh)
 
-    plan = StepPlan(corpus.train, seed=config.seed, shard_seconds=config.batch.seconds, shards=int(config.batch.shards))
     run = Run(
         config,
         folder,
         checkpoints,
         corpus,
-        plan,
+        _plan(config, corpus),
         description,
         _stepper(config, objective, corpus, devices),
         heartbeat,
@@ -122,6 +140,12 @@ def _prepare(
     return run, latest
 
 
+def _plan(config: TrainConfig, corpus: Corpus) -> StepPlan:
+    """Until `auto` has been measured, each clip has a shard of its own."""
+    seconds = 1e-3 if config.batch.seconds == "auto" else config.batch.seconds
+    return StepPlan(corpus.train, seed=config.seed, shard_seconds=seconds, shards=int(config.batch.shards))
+
+
 def _stepper(config: TrainConfig, objective: Objective, corpus: Corpus, devices: list[torch.device]) -> Stepper:
     precision = Precision(str(config.trainer.precision))
     tables = {"symbol_count": len(corpus.tokenizer.symbols), "speaker_count": max(1, len(corpus.speakers))}
@@ -130,7 +154,8 @@ def _stepper(config: TrainConfig, objective: Objective, corpus: Corpus, devices:
     if not objective.phases():
         raise ConfigError(f"The recipe {config.recipe} has nothing to train here. Does it need another init_from?")
     timeline = Timeline(objective.phases(), config.schedule, int(config.trainer.schedule_steps))
-    return Stepper(replicas, optimizers, Group(), timeline, config.seed, config.optimizer.frozen)
+    average = WeightAverage(objective.model, decay) if (decay := config.trainer.average_decay) else None
+    return Stepper(replicas, optimizers, Group(), timeline, config.seed, config.optimizer.frozen, average)
 
 
 def _require_same_start(run: Run) -> None:

@@ -15,6 +15,7 @@ model:
 
 objective:
   discriminators_from: 0.95
+  token_multiple: 1
 
 batch: {seconds: 8}
 trainer: {max_steps: 3000}

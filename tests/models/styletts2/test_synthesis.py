@@ -27,7 +27,7 @@ def styles(model, monkeypatch):
     """The joint styles that sentences are spoken in, when every sampled style is all tens."""
     used = []
     monkeypatch.setattr(model.diffusion, "sample", lambda noise, *_: torch.full_like(noise[0], 10))
-    monkeypatch.setattr(model, "_speak", lambda tokens, text, style, *_: used.append(style[0]))
+    monkeypatch.setattr(model, "speak_reading", lambda tokens, text, style, *_: used.append(style[0]))
 
     def speak(sentences=1, speaker=0, **options):
         used.clear()

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 from tests.meta_device import waits_in_each_phase
+from tests.models.vits.batches import batch_of
 from tests.support import objective_of
 from tts_trainer.contract import Batch, ShardContext
 from tts_trainer.models.vits import objective as vits_objective
@@ -15,13 +16,6 @@ PARTS = [
     ("vits_ms", "durations=stochastic decoder=hifigan_small"),
     ("vits", "objective.weights.spectral=1 objective.spectral_fft_sizes=[128,512]"),
 ]
-
-
-def batch_of(*frames):
-    generator, lengths = torch.Generator().manual_seed(0), torch.tensor(frames)
-    tokens = torch.randint(1, 20, (len(frames), 9), generator=generator)
-    waves = torch.rand(len(frames), max(frames) * 256, generator=generator) - 0.5
-    return Batch(tuple(map(str, frames)), tokens, lengths // 5, waves, lengths * 256, lengths * 0)
 
 
 @pytest.mark.parametrize(("recipe", "parts"), PARTS)

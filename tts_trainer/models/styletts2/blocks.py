@@ -39,7 +39,7 @@ class AdaptiveLayerNorm(nn.Module):
 
     def forward(self, x: Tensor, style: Tensor) -> Tensor:
         scale, shift = rearrange(self.affine(style), "b (two c) -> two b 1 c", two=2)
-        return (1 + scale) * F.layer_norm(x, x.shape[-1:]) + shift
+        return (1 + scale) * F.layer_norm(x, [self.affine.out_features // 2]) + shift
 
 
 class ConvBeforeNorm(nn.Conv1d):

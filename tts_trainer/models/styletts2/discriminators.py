@@ -8,7 +8,7 @@ from einops import rearrange
 from torch import Tensor, nn
 
 from tts_trainer.models.styletts2.features import Stft
-from tts_trainer.nn.discriminators import ConvDiscriminator, Discriminators, FeatureMaps, PeriodDiscriminator
+from tts_trainer.nn.discriminators import ConvDiscriminator, Discriminators, PeriodDiscriminator
 
 
 class ResolutionDiscriminator(ConvDiscriminator):
@@ -21,8 +21,8 @@ class ResolutionDiscriminator(ConvDiscriminator):
         super().__init__([first, *strided, last], nn.Conv2d(channels, 1, 3, padding=1))
         self.stft = stft
 
-    def forward(self, x: Tensor) -> FeatureMaps:
-        return super().forward(rearrange(self.stft(x[:, 0]).abs(), "b bins t -> b 1 t bins"))
+    def arrange(self, wave: Tensor) -> Tensor:
+        return rearrange(self.stft(wave[:, 0]).abs(), "b bins t -> b 1 t bins")
 
 
 class PeriodAndResolutionDiscriminators(Discriminators):

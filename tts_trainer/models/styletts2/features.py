@@ -4,8 +4,10 @@ import math
 import warnings
 from collections.abc import Sequence
 
+import numpy as np
 import torch
 from torch import Tensor, nn
+from torch.nn import functional as F
 from torchaudio.functional import melscale_fbanks
 
 from tts_trainer.audio.spectra import AudioSettings
@@ -35,6 +37,20 @@ class Stft(nn.Module):
         with full_precision(waves.device):
             waves = at_least_float32(waves)
             return torch.stft(waves, self.fft_size, self.hop_length, len(self.window), self.window, return_complex=True)
+
+    def parts(self, waves: Tensor) -> tuple[Tensor, Tensor]:
+        """The real and the imaginary part. ONNX has no complex numbers, so an export gets a convolution."""
+        if not torch.jit.is_tracing():
+            spectrum = self(waves)
+            return spectrum.real, spectrum.imag
+        size, spare = self.fft_size, self.fft_size - len(self.window)
+        transform = np.fft.rfft(
+            np.diag(np.pad(self.window.numpy(), (spare // 2, spare - spare // 2)).astype(float)), axis=0
+        )
+        kernels = torch.from_numpy(np.concatenate([transform.real, transform.imag])).float()[:, None]
+        padded = F.pad(waves[:, None], (size // 2, size // 2), mode="reflect")
+        real, imaginary = F.conv1d(padded, kernels, stride=self.hop_length).chunk(2, dim=1)
+        return real, imaginary
 
 
 class CompressedMel(nn.Module):

@@ -55,7 +55,7 @@ class FilterGenerator(Generator):
 
     @torch.no_grad()
     def excite(self, pitch: Tensor, noise: float = 1.0) -> Tensor:
-        """The spectra of pulses and of noise: complex [batch, 2, bins, mel frames + 1]."""
+        """The spectra of pulses and of noise: [batch, real and imaginary, source, bins, mel frames + 1]."""
         hertz = at_least_float32(pitch).repeat_interleave(self.hop_length, dim=1)
         voiced, hertz = hertz > VOICED_ABOVE, hertz.clamp(VOICED_ABOVE, self.sample_rate / 4)
         # All the harmonics below half the sample rate, summed in closed form.
@@ -65,7 +65,8 @@ class FilterGenerator(Generator):
         cosines = (terms * (terms * half_phase / math.pi).sinc() / (half_phase / math.pi).sinc() - 1) / 2
         hiss = noise * torch.randn_like(hertz)
         sources = torch.stack([voiced * cosines * (2 / harmonics).sqrt(), torch.where(voiced, BREATH * hiss, hiss)], 1)
-        return self.stft(SOURCE_LEVEL * sources.flatten(0, 1)).unflatten(0, (-1, 2))
+        parts = torch.stack(self.stft.parts(SOURCE_LEVEL * sources.flatten(0, 1)))
+        return rearrange(parts, "part (b source) bins t -> b part source bins t", source=2)
 
     def forward(self, x: Tensor, excitation: Tensor, style: Tensor) -> Tensor:
         x = F.leaky_relu(self.block(x, style), SLOPE)
@@ -74,5 +75,5 @@ class FilterGenerator(Generator):
             cepstra = rearrange(cepstra, "b (source lag) t -> b source lag t", source=2)
             log_gain, phase = (self.cepstral_basis @ cepstra).chunk(2, dim=2)
         gain = log_gain.clamp(max=MAX_LOG_MAGNITUDE).exp()
-        spectrum = (torch.complex(gain * phase.cos(), gain * phase.sin()) * excitation).sum(1)
-        return self.inverse_stft(spectrum.real, spectrum.imag)
+        cosine, sine, real, imaginary = gain * phase.cos(), gain * phase.sin(), excitation[:, 0], excitation[:, 1]
+        return self.inverse_stft((cosine * real - sine * imaginary).sum(1), (sine * real + cosine * imaginary).sum(1))

@@ -151,10 +151,10 @@ class IstftGenerator(UpsamplingGenerator):
         return self.analyse(self.source(pitch, noise))
 
     def analyse(self, source: Tensor) -> Tensor:
-        spectrum = self.stft(source)
+        real, imaginary = self.stft.parts(source)
         # The first frame is symmetric, so its bins are real: left alone, rounding would choose between +pi and -pi.
-        imaginary = F.pad(spectrum.imag[:, :, 1:], (1, 0))
-        return torch.cat([spectrum.abs(), imaginary.atan2(spectrum.real)], 1)
+        imaginary = F.pad(imaginary[:, :, 1:], (1, 0))
+        return torch.cat([real.hypot(imaginary), imaginary.atan2(real)], 1)
 
     def forward(self, x: Tensor, excitation: Tensor, style: Tensor) -> Tensor:
         for stage in self.stages:

@@ -31,7 +31,7 @@ from tts_trainer.models.styletts2.text_encoder import TextEncoder
 logger = logging.getLogger(__name__)
 
 TRIM_DECIBELS = 30
-DEFAULT_ALPHA, DEFAULT_BETA = 0.3, 0.7
+DEFAULT_ALPHA, DEFAULT_BETA, DEFAULT_STEPS = 0.3, 0.7, 5
 
 
 class Skill(IntEnum):
@@ -91,7 +91,7 @@ class StyleTts2(SpeechModel):
 
     def speak(self, tokens: Tensor, style: Tensor, speed: float = 1.0, noise: float = 1.0) -> Tensor:
         """[tokens] and a joint style [2 * style_width] -> [samples]."""
-        return self._speak(tokens, self._read(tokens), style[None], speed, noise)
+        return self.speak_reading(tokens, self.read(tokens), style[None], speed, noise)
 
     def synthesize(self, tokens: Tensor, speaker: int, **options: Any) -> Tensor:
         """It takes the options of `synthesize_passage`."""
@@ -107,7 +107,7 @@ class StyleTts2(SpeechModel):
         reference: Tensor | None = None,
         alpha: float | None = None,
         beta: float | None = None,
-        diffusion_steps: int = 5,
+        diffusion_steps: int = DEFAULT_STEPS,
         guidance: float = 1.0,
         carry: float = 0.7,
     ) -> Iterator[Tensor]:
@@ -119,8 +119,7 @@ class StyleTts2(SpeechModel):
         """
         if reason := self.why_mute():
             raise ConfigError(reason)
-        defaults = (DEFAULT_ALPHA, DEFAULT_BETA) if self.multi_speaker or reference is not None else (1.0, 1.0)
-        alpha, beta = defaults[0] if alpha is None else alpha, defaults[1] if beta is None else beta
+        alpha, beta = self.style_shares(alpha, beta, has_reference=reference is not None)
         for name, share in ("alpha", alpha), ("beta", beta), ("carry", carry):
             if not 0 <= share <= 1:
                 raise ConfigError(f"{name} must lie between 0 and 1, and is {share}.")
@@ -134,12 +133,17 @@ class StyleTts2(SpeechModel):
         sampling = self.skill >= Skill.DIFFUSION and (alpha > 0 or beta > 0)
         style = anchor
         for index, tokens in enumerate(sentences):
-            text = self._read(tokens)
+            text = self.read(tokens)
             if sampling:
                 draws = self.diffusion.draw_noise(diffusion_steps, 1)
                 sampled = self.diffusion.sample(draws, text._replace(reference=anchor), guidance)
                 style = anchor.lerp(sampled.lerp(style, carry if index else 0.0), shares)
-            yield self._speak(tokens, text, style, speed, noise)
+            yield self.speak_reading(tokens, text, style, speed, noise)
+
+    def style_shares(self, alpha: float | None, beta: float | None, has_reference: bool) -> tuple[float, float]:
+        """With the defaults filled in."""
+        defaults = (DEFAULT_ALPHA, DEFAULT_BETA) if self.multi_speaker or has_reference else (1.0, 1.0)
+        return defaults[0] if alpha is None else alpha, defaults[1] if beta is None else beta
 
     def why_mute(self) -> str | None:
         if self.skill >= Skill.PROSODY:
@@ -149,11 +153,15 @@ class StyleTts2(SpeechModel):
             "has finished, train recipe=styletts2_stage2 init_from=<that run's folder>"
         )
 
-    def _read(self, tokens: Tensor) -> Condition:
-        lengths = tokens.new_tensor([len(tokens)])
+    def read(self, tokens: Tensor) -> Condition:
+        """PL-BERT's reading of [tokens]."""
+        lengths = torch.ones_like(tokens).sum(0, keepdim=True)  # `len` would be a constant in an export
         return Condition(self.plbert(tokens[None], lengths), lengths)
 
-    def _speak(self, tokens: Tensor, text: Condition, style: Tensor, speed: float, noise: float) -> Tensor:
+    def speak_reading(
+        self, tokens: Tensor, text: Condition, style: Tensor, speed: float | Tensor, noise: float
+    ) -> Tensor:
+        """`speak`, for a text that has been `read`, and a style [1, 2 * style_width]."""
         acoustic, prosodic = style.chunk(2, dim=1)
         features, logits = self.predictor(self.plbert_projection(text.text), text.lengths, prosodic)
         durations = (expected_durations(logits, text.lengths)[0] / speed).round().clamp(min=1).long()

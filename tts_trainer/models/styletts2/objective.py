@@ -18,7 +18,7 @@ from tts_trainer.errors import ConfigError
 from tts_trainer.models.styletts2 import adversary as second_pass
 from tts_trainer.models.styletts2.adversary import Adversary
 from tts_trainer.models.styletts2.aligner import Aligner
-from tts_trainer.models.styletts2.blocks import SnakeBlock
+from tts_trainer.models.styletts2.blocks import SnakeBlock, SnakeUnit
 from tts_trainer.models.styletts2.discriminators import PeriodAndResolutionDiscriminators
 from tts_trainer.models.styletts2.features import MelLoss, Stft
 from tts_trainer.models.styletts2.forward import Forward, Sampling
@@ -122,6 +122,9 @@ class StyleTts2Objective(Objective):
             groups["speech_lm_discriminator"] = {"speech_lm_head": self.adversary.head}
         return groups
 
+    def compilable(self) -> Sequence[nn.Module]:
+        return [module for module in self.model.decoder.modules() if isinstance(module, SnakeUnit)]
+
     def phases(self) -> Sequence[Phase]:
         return self._phases
 
@@ -184,8 +187,7 @@ class StyleTts2Objective(Objective):
             if plan.hears_speech_lm and self.adversary is not None and self.weights.speech_lm:
                 terms["speech_lm"] = self.adversary.speech_lm.distance(fake, real)
             if plan.discriminators and self.discriminators is not None:
-                # Two calls, so that the generator's backward crosses only the generated half.
-                real_maps, fake_maps = self.discriminators(real[:, None]), self.discriminators(fake[:, None])
+                real_maps, fake_maps = self.discriminators.compare(real[:, None], fake[:, None])
                 terms["adversarial"], terms["feature"] = adversarial_loss(fake_maps), feature_loss(real_maps, fake_maps)
                 terms["relative"] = relative_loss(fake_maps, real_maps)
                 groups["discriminator"] = {

@@ -27,7 +27,7 @@ class ResidualBlock(nn.Module):
     def forward(self, x: Tensor) -> Tensor:
         for unit, dilated in enumerate(self.dilated):
             branch = dilated(F.leaky_relu(x, SLOPE))
-            x = x + (self.plain[unit](F.leaky_relu(branch, SLOPE)) if self.plain else branch)
+            x = x + (self.plain[unit](F.leaky_relu_(branch, SLOPE)) if self.plain else branch)
         return x
 
 

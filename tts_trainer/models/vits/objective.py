@@ -66,6 +66,7 @@ class VitsObjective(Objective):
         spectral_fft_sizes: Sequence[int],
         weights: LossWeights,
         catch_up: CatchUp | None = None,
+        token_multiple: int = 1,
     ) -> None:
         super().__init__(model)
         if not 0 <= discriminators_from < 1:
@@ -78,23 +79,29 @@ class VitsObjective(Objective):
             raise ValueError(f"window_frames ({window_frames}) must cover the longest FFT, of {longest} samples")
         if weights.spectral and not spectral_fft_sizes:
             raise ValueError("weights.spectral needs spectral_fft_sizes, such as [256,512,1024]")
+        if token_multiple < 1:
+            raise ValueError(f"token_multiple must be at least 1, not {token_multiple}")
         self.discriminators = discriminators
         self.discriminators_from = discriminators_from
         self.window_frames = window_frames
         self.weights = weights
         self.catch_up = catch_up
+        self.token_multiple = token_multiple
         self._fresh: frozenset[str] = frozenset()
         self.resolutions = nn.ModuleList(Magnitudes(size, size, size // 4) for size in spectral_fft_sizes)
 
     def limits(self) -> InputLimits:
-        audio = self.model.audio
-        return InputLimits(audio.sample_rate, audio.hop_length, self.model.speakers is not None, self.window_frames)
+        rate, hop, several = self.model.audio.sample_rate, self.model.audio.hop_length, self.model.speakers is not None
+        return InputLimits(rate, hop, several, self.window_frames, token_multiple=self.token_multiple)
 
     def parameter_groups(self) -> Mapping[str, Mapping[str, nn.Module]]:
         generator = {name: part for name, part in self.model.named_children() if name != "spectrogram"}
         if self.discriminators is None:
             return {"generator": generator}
         return {"generator": generator, "discriminator": {"discriminators": self.discriminators}}
+
+    def compilable(self) -> Sequence[nn.Module]:
+        return [self.model.text_encoder, self.model.posterior_encoder, self.model.flow, self.model.decoder]
 
     def optional_weights(self) -> Sequence[str]:
         return [*(f"model.{prefix}*" for prefix in TRAINING_ONLY), "model.*.speaker.*"]
@@ -180,8 +187,7 @@ class VitsObjective(Objective):
         if not adversarial or self.discriminators is None:
             return Losses({"generator": generator})
 
-        # Two calls, so that the generator's backward crosses only the generated half.
-        real_maps, fake_maps = self.discriminators(real), self.discriminators(fake)
+        real_maps, fake_maps = self.discriminators.compare(real, fake)
         generator["adversarial"] = weights.adversarial * share * adversarial_loss(fake_maps)
         generator["feature"] = weights.feature * share * feature_loss(real_maps, fake_maps)
         discriminator = {"discriminator": share * discriminator_loss(real_maps, fake_maps)}
