@@ -12,6 +12,7 @@ size: auto  # tiny on the demo corpus, base on any other
 seed: 1234
 run_dir: runs/${recipe}
 init_from: null  # weights to start from, with counters at zero; ignored on resume
+init_sample_rate: null  # run those weights at another rate than their own; a lower one lowers their pitch
 report: null  # where `check` writes its report
 listen: false  # whether `check` also compares each clip with its transcript, by the recognizer
 

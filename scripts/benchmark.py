@@ -19,13 +19,16 @@ import torch
 from bench.preparing import PEERS, Material, peer_epochs, peer_python, prepare_material
 from bench.turns import Contender, settle
 
+from tts_trainer.data.loader import PREFETCHED_STEPS
 from tts_trainer.data.resources import allowed_cpus
+from tts_trainer.data.workers import MOST_AUTOMATIC
 from tts_trainer.engine.hardware import Precision, best_precision, describe_device
 from tts_trainer.errors import UserError
 
 Steps = list[dict[str, Any]]
 PEER_NAMES = ("piper", "coqui")
 WARMUP_STEPS = 2
+QUEUED_STEPS = MOST_AUTOMATIC * PREFETCHED_STEPS
 SAMPLE_RATE = 22_050
 
 
@@ -52,6 +55,9 @@ class Benchmark:
                 peers[name] = stack.enter_context(closing(Contender(name, command, options.threads, self.folder)))
             everyone = {"ours": ours, "vits_fast": fast, **peers}
 
+            if options.device.type == "cuda":
+                self._warm_up_every_shape(everyone)
+
             same: dict[str, Steps] = {name: [] for name in everyone}
             for number in range(WARMUP_STEPS + options.same_steps):
                 same["ours"].append(ours.step())
@@ -70,7 +76,23 @@ class Benchmark:
                     if clips is not None:
                         epoch[name].append(everyone[name].step(clips))
                 _show(f"own batches {number + 1}", epoch)
-        return _comparison(same, epoch, flops)
+            # While the others take their turns our loader runs ahead, so its keeping up shows only in a burst.
+            burst = [ours.step() for _ in range(options.burst_steps)]
+        waited = sum(step["waited"] for step in burst[QUEUED_STEPS:]) / sum(
+            step["seconds"] for step in burst[QUEUED_STEPS:]
+        )
+        return _comparison(same, epoch, flops) | {"data_wait": waited}
+
+    def _warm_up_every_shape(self, everyone: Mapping[str, Contender]) -> None:
+        """cuDNN and Triton prepare for each new shape. The peak memory is then that of these passes."""
+        own = [()] * round(self.material.plan().steps_per_pass)
+        for name, order in {
+            "ours": own,
+            "vits_fast": own,
+            **peer_epochs(self.material.clips, self.options.batch_size),
+        }.items():
+            for clips in order:
+                everyone[name].step(clips)
 
     def two_ranks(self) -> dict[str, Any]:
         """The very same steps of two shards, on one rank and on two."""
@@ -120,7 +142,6 @@ def _comparison(same: Mapping[str, Steps], epoch: Mapping[str, Steps], flops: Ma
         "same_batches_spread": paired,
         "same_batches": {name: _summary(steps) | {"flop_per_second": flops[name]} for name, steps in same.items()},
         "whole_epoch": epochs,
-        "data_wait": sum(step["waited"] for step in epoch["ours"]) / sum(step["seconds"] for step in epoch["ours"]),
     }
 
 
@@ -192,7 +213,7 @@ def _options() -> argparse.Namespace:
     add("--json", type=Path, help="where to write the figures")
     add("--clips", type=int, default=640 if on_gpu else 160, help="at most, spread over the corpus's lengths")
     add("--batch-size", type=int, default=8 if on_gpu else 4, help="the peers'; ours gets the same mean audio a step")
-    add("--same-steps", type=int, default=8, help="steps on the same batches")
+    add("--same-steps", type=int, default=32 if on_gpu else 8, help="steps on the same batches")
     add("--epoch-steps", type=int, help="end the epochs early, after this many more steps")
     add("--rank-steps", type=int, default=4, help="steps for two ranks against one; 0 leaves that out")
     add("--threads", type=int, default=allowed_cpus(), help="for every trainer")
@@ -203,7 +224,9 @@ def _options() -> argparse.Namespace:
         help="for every trainer",
     )
     add("--peers", type=Path, default=platformdirs.user_cache_path("tts_trainer") / "peers", help="their environment")
-    options = parser.parse_args(namespace=argparse.Namespace(device=device))
+    options = parser.parse_args(
+        namespace=argparse.Namespace(device=device, burst_steps=QUEUED_STEPS + (40 if on_gpu else 4))
+    )
     if (
         min(
             options.batch_size,

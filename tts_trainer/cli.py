@@ -20,7 +20,7 @@ VERBS = {
     "train": "train a voice, or resume its run (the default)",
     "check": "report every fault in a corpus, without training",
     "synthesize": "speak a text, or convert a recording",
-    "export": "write a voice for Piper, or as a small folder",
+    "export": "write a voice for Piper, as ONNX, or as a small folder",
     "evaluate": "score a voice on recordings, or rank the checkpoints of a run",
     "doctor": "check this machine and this installation",
 }

@@ -45,7 +45,7 @@ objective:
   window_frames: 32  # of each clip, for the decoder
   token_multiple: 16  # texts are padded to one, so that a GPU meets few shapes
   spectral_fft_sizes: []
-  weights: {mel: 45, spectral: 0, kl: 1, duration: 1, adversarial: 1, feature: 2}
+  weights: {mel: 45, spectral: 0, periodicity: 0, kl: 1, duration: 1, adversarial: 1, feature: 2}
   catch_up: {generated: 0.2, recorded: 0.05, discriminators: 0.05, rest: 0.7}  # when init_from lacks some networks
 
 synthesis:

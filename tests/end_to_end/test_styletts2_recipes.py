@@ -1,5 +1,7 @@
 """The recipes, joined by `init_from`, and the voices that they leave."""
 
+import shutil
+
 import numpy as np
 import pytest
 import soundfile
@@ -59,6 +61,19 @@ def test_plbert_learns_from_text_and_reaches_the_voice(plbert, stage1):
     assert begun["voice"]["speakers"] == ["ann", "bob"]
     for key, weight in pretrained["state_dict"].items():
         assert key.startswith("symbol_head") or torch.equal(begun["state_dict"][key], weight)
+
+
+def test_a_run_that_began_from_plbert_resumes(home, plbert, stage1):
+    shutil.copytree(stage1, home / "resumed")
+    assert last_checkpoint(run(home, "styletts2_stage1", "resumed", f"init_from={plbert}", steps=4))["global_step"] == 4
+
+
+def test_evaluate_leaves_out_the_checkpoints_of_stage_1(home, capsys):
+    folder = run(home, "styletts2_ms", "whole", "checkpoint.every_steps=3", steps=6)
+    main(
+        ["evaluate", f"voice={folder}", f"data.path={home / 'pair' / 'metadata.csv'}", "recognizer=null", "max_clips=2"]
+    )
+    assert f"Left out {folder / 'checkpoints/step_00000003.ckpt'}" in "".join(capsys.readouterr())
 
 
 def test_what_cannot_speak_says_what_to_run_next(plbert, stage1):

@@ -121,6 +121,12 @@ def test_two_cards_end_the_same_as_one(run, uninterrupted, tmp_path, strategy):
     torch.testing.assert_close(stored["state_dict"], expected, rtol=0, atol=1e-9)
 
 
+def test_the_average_follows_the_weights_that_cudnn_moves(run, tmp_path):
+    stored = run("styletts2_ms", tmp_path, "trainer={average_decay:1e-9,max_steps:18}")
+    averaged = stored["average"]["weights"]
+    torch.testing.assert_close(averaged, {name: stored["state_dict"][f"model.{name}"] for name in averaged})
+
+
 def test_a_measured_shard_size_trains(run, tmp_path):
     stored = run("vits_ms", tmp_path, "batch.seconds=auto", "trainer.max_steps=3")
     assert stored["global_step"] == 3

@@ -150,6 +150,7 @@ class TrainConfig:
     seed: int
     run_dir: str
     init_from: str | None
+    init_sample_rate: int | None
     report: str | None
     listen: bool
     recognizer: str
@@ -168,6 +169,7 @@ class TrainConfig:
 
     def __post_init__(self) -> None:
         require_at_least(self, 0, "seed")
+        require_at_least(self, 4000, "init_sample_rate")
 
     @property
     def run_path(self) -> Path:

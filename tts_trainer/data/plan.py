@@ -47,6 +47,9 @@ class _LengthClass:
         """Dealt like cards, so that the shards differ by at most one clip."""
         return Shard(tuple(order[number :: self.shards].tolist()), self.frames)
 
+    def fullest(self) -> Shard:
+        return Shard(tuple(self.members[: -(-len(self.members) // self.shards)].tolist()), self.frames)
+
 
 class StepPlan:
     """Steps are cut from an endless run of passes, each of which has every clip once in a constant number of shards."""
@@ -79,11 +82,12 @@ class StepPlan:
 
     def largest(self) -> Step:
         """A step of the one shard that needs the most memory, filled with the longest clips of its class."""
-        fullest = [
-            Shard(tuple(kind.members[: -(-len(kind.members) // kind.shards)].tolist()), kind.frames)
-            for kind in self._classes
-        ]
+        fullest = [kind.fullest() for kind in self._classes]
         return _step(self._clips, [max(fullest, key=partial(_cost, self._clips))])
+
+    def longest(self) -> Step:
+        """A step of the fullest shard of the longest clips."""
+        return _step(self._clips, [self._classes[-1].fullest()])
 
     def _shard(self, position: int) -> Shard:
         pass_number, place = divmod(position, len(self._slots))

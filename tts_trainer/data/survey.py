@@ -142,6 +142,7 @@ def _refusals(survey: Survey, data: DataSettings, limits: InputLimits, base_spea
             f"The corpus has {len(names):,} speakers ({speakers.list_names(names)}), but this recipe trains one. Use a "
             f"multi-speaker recipe, such as recipe=vits_ms, or choose a speaker: "
             + speakers.override("speakers", names[:1])
+            + ". With init_from, a StyleTTS 2 voice of one speaker stays one, whatever the recipe."
         )
     if not training:
         first = next((finding for finding in survey.findings if finding.action == "excluded"), None)

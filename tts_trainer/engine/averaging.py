@@ -11,7 +11,7 @@ WARMUP = 9  # early on, the average covers about a tenth of the steps that it ha
 
 class WeightAverage:
     def __init__(self, model: nn.Module, decay: float) -> None:
-        self.decay, self._current = decay, {name: item.detach() for name, item in model.named_parameters()}
+        self.decay, self._current = decay, dict(model.named_parameters())  # not their data, which cuDNN moves
         self._weights: dict[str, Tensor] = {}
         self._steps = 0
 
@@ -19,6 +19,7 @@ class WeightAverage:
         """For a new phase, which may have replaced weights, and whose frozen networks must not lag behind."""
         self._weights, self._steps = {}, 0
 
+    @torch.no_grad()
     def update(self) -> None:
         if self._weights:
             decay = min(self.decay, self._steps / (self._steps + WARMUP))

@@ -1,6 +1,10 @@
-"""How much memory a stretch of work takes on a device, and how much it may take."""
+"""How much memory a stretch of work takes on a device, how much it may take, and keeping it between steps."""
 
+import ctypes
+import platform
 import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Self
 
 import psutil
@@ -9,6 +13,7 @@ import torch
 from tts_trainer.data.resources import available_memory
 
 SAMPLE_SECONDS = 0.005
+M_TRIM_THRESHOLD, M_MMAP_MAX = -1, -4  # glibc's mallopt
 
 
 class PeakMemory:
@@ -38,6 +43,23 @@ class PeakMemory:
         self.bytes = process.memory_info().rss
         while not self._done.wait(SAMPLE_SECONDS):
             self.bytes = max(self.bytes, process.memory_info().rss)
+
+
+@contextmanager
+def host_memory_reused() -> Iterator[None]:
+    """Keep freed memory for the next step, as torch does on a GPU. glibc would return it, and fault it in again."""
+    if platform.libc_ver()[0] != "glibc":
+        yield
+        return
+    libc = ctypes.CDLL(None)
+    libc.mallopt(M_MMAP_MAX, 0)
+    libc.mallopt(M_TRIM_THRESHOLD, -1)
+    try:
+        yield
+    finally:
+        libc.mallopt(M_MMAP_MAX, 2**16)
+        libc.mallopt(M_TRIM_THRESHOLD, 2**26)
+        libc.malloc_trim(0)
 
 
 def memory_within_reach(device: torch.device, local_ranks: int) -> int:

@@ -5,6 +5,7 @@ import shutil
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import product
 
 from torch import Tensor
 
@@ -24,7 +25,7 @@ logger = logging.getLogger(__name__)
 
 
 def rehearse(run: Run) -> None:
-    """Each device takes the largest shard through every phase. The run is unchanged."""
+    """Each device takes the largest and the longest shard through every phase. The run is unchanged."""
     with undone_afterwards(run) as trial:
         _try_every_part(trial, run.group)
         run.group.on_leader(lambda: _try_saving(trial))
@@ -59,7 +60,7 @@ def _try_every_part(trial: Run, group: Group) -> None:
     try:
         for phase, start in zip(timeline.phases, timeline.starts, strict=True):
             doing = f"phase {phase.name}"
-            take_largest_step(trial, start)
+            take_largest_steps(trial, start)
         doing = "validation"
         saver.validator.scores(group)
         saver.validator.pictures()
@@ -73,16 +74,16 @@ def _try_every_part(trial: Run, group: Group) -> None:
         ) from error
 
 
-def take_largest_step(trial: Run, step: int) -> None:
-    trial.heartbeat.beat()
-    largest, devices = trial.plan.largest(), trial.stepper.replicas.devices
-    batch = trial.corpus.train.batch(largest.shards[0].indices, largest.shards[0].frames)
+def take_largest_steps(trial: Run, step: int) -> None:
+    """With the most clips, and with the longest: some passes run only on those."""
+    devices = trial.stepper.replicas.devices
     # On a GPU the peak comes later: with the optimiser's state, and with an earlier shard's gradients.
-    for shards in (1, 2) if devices[0].type == "cuda" else (1,):
-        outcome = trial.stepper.step(
-            LoadedStep(step, largest.totals, dict.fromkeys(range(shards * len(devices)), batch))
-        )
-        for problem in outcome.problems:
+    shard_counts = (1, 2) if devices[0].type == "cuda" else (1,)
+    for planned, shards in product(dict.fromkeys([trial.plan.largest(), trial.plan.longest()]), shard_counts):
+        trial.heartbeat.beat()
+        batch = trial.corpus.train.batch(planned.shards[0].indices, planned.shards[0].frames)
+        loaded = LoadedStep(step, planned.totals, dict.fromkeys(range(shards * len(devices)), batch))
+        for problem in trial.stepper.step(loaded).problems:
             logger.warning("The rehearsal met non-finite values: %s.", problem)
 
 

@@ -3,6 +3,7 @@
 import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
+from contextvars import copy_context
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
@@ -72,7 +73,10 @@ class Replicas:
 
         if len(self.devices) == 1:
             return run_share(0)
-        jobs = [self._threads[device].submit(run_share, replica) for replica, device in enumerate(self.devices)]
+        jobs = [  # torch keeps the compiler's settings in the context
+            self._threads[device].submit(copy_context().run, run_share, replica)
+            for replica, device in enumerate(self.devices)
+        ]
         wait(jobs)  # for all of them, even if one fails
         shares = [job.result() for job in jobs]
         return {shard: result for share in shares for shard, result in share.items()}

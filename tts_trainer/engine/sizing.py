@@ -10,7 +10,7 @@ import torch
 from tts_trainer.data.plan import StepPlan
 from tts_trainer.engine.faults import GIB, is_out_of_memory, memory_report
 from tts_trainer.engine.memory import PeakMemory, memory_within_reach
-from tts_trainer.engine.rehearsal import take_largest_step, undone_afterwards
+from tts_trainer.engine.rehearsal import take_largest_steps, undone_afterwards
 from tts_trainer.engine.run import Run
 from tts_trainer.errors import ConfigError
 
@@ -34,7 +34,7 @@ def fit_shard_seconds(run: Run, local_ranks: int) -> float:
         try:
             with undone_afterwards(replace(run, plan=plan)) as trial, PeakMemory(devices[0]) as peak:
                 for start in trial.stepper.timeline.starts:
-                    take_largest_step(trial, start)
+                    take_largest_steps(trial, start)
         except (RuntimeError, MemoryError) as error:
             if not is_out_of_memory(error):
                 raise

@@ -52,14 +52,14 @@ def count_errors(transcript: str, heard: str, language: str) -> Errors:
 class Recognizer:
     """Whisper, or any other recogniser that transformers has, from a Hugging Face id or a folder."""
 
-    def __init__(self, name: str, language: str) -> None:
+    def __init__(self, name: str, language: str, device: torch.device | str | None = None) -> None:
         from transformers import logging, pipeline
 
         require_extra("jiwer", "evaluate")
         logging.set_verbosity_error()
         logging.disable_progress_bar()
         try:
-            device = 0 if torch.cuda.is_available() else "cpu"
+            device = device or ("cuda:0" if torch.cuda.is_available() else "cpu")
             self._pipeline: Any = pipeline("automatic-speech-recognition", name, device=device, trust_remote_code=False)
         except (OSError, ValueError) as error:
             raise UserError(f"recognizer={name} cannot be loaded: {str(error).splitlines()[0]}") from error

@@ -28,6 +28,10 @@ class ConvDiscriminator(nn.Module):
         """What the first convolution reads."""
         return wave
 
+    def by_clip(self, features: Tensor) -> Tensor:
+        """A map with the batch as its first axis, whatever `arrange` did."""
+        return features
+
     def forward(self, wave: Tensor) -> FeatureMaps:
         return self.judge([wave])[0]
 
@@ -40,7 +44,7 @@ class ConvDiscriminator(nn.Module):
             for maps in histories:
                 x = conv._conv_forward(maps[-1], weight, conv.bias)
                 maps.append(x if conv is self.output else F.leaky_relu_(x, SLOPE))
-        return [maps[1:] for maps in histories]
+        return [list(map(self.by_clip, maps[1:])) for maps in histories]
 
 
 class PeriodDiscriminator(ConvDiscriminator):
@@ -57,7 +61,11 @@ class PeriodDiscriminator(ConvDiscriminator):
 
     def arrange(self, wave: Tensor) -> Tensor:
         wave = F.pad(wave, (0, -wave.shape[-1] % self.period), mode="reflect")
-        return rearrange(wave, "b c (row period) -> b c row period", period=self.period)
+        # The kernels are one column wide, so clips can lie side by side. Rows of a few samples run far slower.
+        return rearrange(wave, "b c (row period) -> 1 c row (b period)", period=self.period)
+
+    def by_clip(self, features: Tensor) -> Tensor:
+        return rearrange(features, "1 c row (b period) -> b c row period", period=self.period)
 
 
 class ScaleDiscriminator(ConvDiscriminator):

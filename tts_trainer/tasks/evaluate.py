@@ -52,15 +52,21 @@ def evaluate(config: Mapping[str, Any]) -> None:
         raise UserError("Say which voice to score, such as voice=runs/mine data.path=held_out.")
     kept = Checkpoints(RunFolder(full_path(request.voice)).checkpoints).by_step()
     locations, device = [str(path) for path in kept.values()] or [request.voice], choose_device(request.device)
+    latest = str(kept[max(kept)]) if kept else request.voice
 
-    voice = Voice.load(locations[0], device)
+    voice = Voice.load(latest, device)
+    if reason := voice.model.why_mute():
+        raise UserError(reason)
     survey = _survey(request, voice)
     chosen = _choose(survey, request, voice)
-    recognizer = Recognizer(request.recognizer, voice.tokenizer.language) if request.recognizer else None
+    recognizer = Recognizer(request.recognizer, voice.tokenizer.language, device) if request.recognizer else None
     references = [read_reference(item, survey.cache, recognizer) for item in track(chosen, "Reading the recordings")]
     results: list[Result] = []
     for location in locations:
-        voice = Voice.load(location, device) if results else voice
+        voice = Voice.load(location, device) if len(locations) > 1 else voice
+        if voice.model.why_mute():
+            logger.info("Left out %s, which is from before the voice could speak.", location)
+            continue
         trials = [try_voice(voice, item, recognizer, request.seed) for item in track(references, f"Scoring {location}")]
         results.append(Result.of(location, voice, trials))
 

@@ -18,7 +18,8 @@ def inherit(config: TrainConfig, base: VoiceDescription) -> TrainConfig:
         return config
     model = base.model if _speakers_with_rows(base) else _widened(base.model, config.model.get(SPEAKER_WIDTH, 0))
     text = replace(config.text, frontend=base.tokenizer["frontend"], convention=base.tokenizer["convention"])
-    return replace(config, size=None, model=model, audio=base.audio, text=text)
+    audio = {**base.audio, "sample_rate": config.init_sample_rate or base.audio["sample_rate"]}
+    return replace(config, size=None, model=model, audio=audio, text=text)
 
 
 def inherited_tables(base: VoiceDescription | None, limits: InputLimits) -> dict[str, Any]:

@@ -23,6 +23,7 @@ from tts_trainer.engine.fit import fit
 from tts_trainer.engine.group import Group, join_group
 from tts_trainer.engine.hardware import Precision, best_precision, node_devices, require_usable, tuned_torch
 from tts_trainer.engine.initial_weights import load_initial_weights
+from tts_trainer.engine.memory import host_memory_reused
 from tts_trainer.engine.optimizers import build_optimizers
 from tts_trainer.engine.rehearsal import rehearse
 from tts_trainer.engine.replicas import Replicas
@@ -63,6 +64,8 @@ def train_rank(
             run, latest = _prepare(config, placement, devices, best_precision(on_node), heartbeat)
             run.stepper.group = stack.enter_context(join_group(placement, devices[0], config.trainer.stall_seconds))
             _require_same_start(run)
+            if devices[0].type == "cpu":
+                stack.enter_context(host_memory_reused())
             if run.config.batch.seconds == "auto":
                 run.config.batch.seconds = fit_shard_seconds(run, placement.local_ranks)
                 run.plan = _plan(run.config, run.corpus)
@@ -77,7 +80,7 @@ def train_rank(
             if run.step < config.trainer.max_steps:
                 log_start(run, workers)
         if config.trainer.compile:
-            stack.enter_context(compiled(run.stepper.replicas.objectives))
+            stack.enter_context(compiled(run.stepper.replicas.objectives, heartbeat))
         if run.step == 0 and config.trainer.rehearse:
             rehearse(run)
         fit(run, workers, deadline, callbacks)
@@ -94,10 +97,9 @@ def _prepare(
     initial, base = None, None
     if stored:
         base = parse(VoiceDescription, stored["voice"])
-        if began_from := stored["config"]["init_from"]:
-            config = replace(inherit(config, base), init_from=began_from)
-        else:
-            config = replace(config, init_from=None)
+        config = replace(config, init_from=stored["config"]["init_from"])
+        if config.init_from and stored["config"]["size"] is None:  # it inherited; from another family it would not have
+            config = inherit(config, base)
         reconcile(config, stored["config"])
     else:
         folder.require_unused()
@@ -108,6 +110,8 @@ def _prepare(
                 logger.warning(
                     "init_from decides the model, the audio settings and the front end, whatever the config says."
                 )
+        if config.init_sample_rate and (base is None or base.family != config.family):
+            raise ConfigError("init_sample_rate needs a whole voice in init_from. Else set audio.sample_rate.")
 
     limits, report_dir = input_limits(config), folder.path if placement.rank == 0 and not stored else None
     corpus = prepare_corpus(config.data, config.text, limits, **inherited_tables(base, limits), report_dir=report_dir)

@@ -214,3 +214,10 @@ def test_a_speech_lm_is_read_from_a_folder_and_refused_if_weights_are_missing(ob
 def test_inconsistent_settings_are_explained(override, message):
     with pytest.raises(ConfigError, match=message):
         objective_of("styletts2_ms", [*SMALL, override])
+
+
+def test_the_denoiser_is_damped_when_the_predictor_is_frozen_too(objective):
+    for weight in objective.model.diffusion.parameters():
+        weight.grad = torch.ones_like(weight)
+    objective.passes("joint", 0)[1].adjust_gradients()
+    assert objective.model.diffusion.denoiser.output.bias.grad[0] == pytest.approx(0.01)

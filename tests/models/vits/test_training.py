@@ -14,7 +14,7 @@ from tts_trainer.models.vits.spline import Spline
 
 PARTS = [
     ("vits_ms", "durations=stochastic decoder=hifigan_small"),
-    ("vits", "objective.weights.spectral=1 objective.spectral_fft_sizes=[128,512]"),
+    ("vits", "objective.weights.spectral=1 objective.weights.periodicity=1 objective.spectral_fft_sizes=[128,512]"),
 ]
 
 
@@ -74,7 +74,9 @@ def test_the_spline_inverts_and_reports_its_true_derivative_inside_and_outside_i
 def on_meta(monkeypatch):
     """The search stands in for its kernel, and every phase is present."""
     monkeypatch.setattr(vits_objective, "search_durations", lambda scores, *_: scores[:, 0].long())
-    objective = objective_of("vits_ms", ["durations=stochastic", "model.duration_predictor.couplings=2"])
+    objective = objective_of(
+        "vits_ms", ["durations=stochastic", "model.duration_predictor.couplings=2", *PARTS[1][1].split()]
+    )
     objective.note_fresh(["model.posterior_encoder.input.weight", "discriminators.all"])
     return objective
 

@@ -87,7 +87,8 @@ class Adversary(nn.Module):
             norm = nn.utils.get_total_norm(of_predictor)
             divisor = torch.where(norm > self.norm_limit, norm, 1)  # as in the original: to 1, not to the limit
             torch._foreach_div_(gradients(*map(model.get_submodule, TRAINS)), divisor)
-            torch._foreach_mul_(gradients(model.predictor.duration_head, model.diffusion), self.damping)
+        if damped := gradients(model.predictor.duration_head, model.diffusion):
+            torch._foreach_mul_(damped, self.damping)
 
     def _speak(self, forward: Forward) -> tuple[Tensor, np.ndarray] | None:
         """Windows of generated speech [chosen, samples], and the items that they are of. None if all are too short."""

@@ -11,7 +11,7 @@ from torch.nn.utils.parametrizations import weight_norm
 from torch.utils.checkpoint import checkpoint
 
 from tts_trainer.nn.layers import same_conv
-from tts_trainer.precision import at_least_float32
+from tts_trainer.precision import at_least_float32, full_precision
 
 SLOPE = 0.2
 SMALLEST_SNAKE_FREQUENCY = 1e-6  # below any in published weights, so those compute what they always did
@@ -146,6 +146,10 @@ class BidirectionalLstm(nn.Module):
         self.backward = nn.LSTM(inputs, outputs // 2, batch_first=True)
 
     def forward(self, x: Tensor, lengths: Tensor | None = None) -> Tensor:
+        with full_precision(x.device):  # under bfloat16, cuDNN's would run in float16, with no loss scale
+            return self._both_ways(at_least_float32(x), lengths)
+
+    def _both_ways(self, x: Tensor, lengths: Tensor | None) -> Tensor:
         if lengths is None:
             return torch.cat([self.onward(x)[0], self.backward(x.flip(1))[0].flip(1)], 2)
         steps = torch.arange(x.shape[1], device=x.device)[:, None]

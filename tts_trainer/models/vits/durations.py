@@ -28,8 +28,8 @@ class SeparableLayer(nn.Module):
         self.dropout = nn.Dropout(dropout)
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
-        branch = F.gelu(self.depthwise_norm(self.depthwise(x * mask)))
-        return x + self.dropout(F.gelu(self.pointwise_norm(self.pointwise(branch))))
+        branch = F.gelu(self.depthwise_norm(self.depthwise(x * mask)).contiguous())  # or its backward is slow
+        return x + self.dropout(F.gelu(self.pointwise_norm(self.pointwise(branch)).contiguous()))
 
 
 class SeparableNetwork(nn.Module):

@@ -26,7 +26,7 @@ class ResidualBlock(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         for unit, dilated in enumerate(self.dilated):
-            branch = dilated(F.leaky_relu(x, SLOPE))
+            branch = dilated(F.leaky_relu_(x.clone(), SLOPE))  # in place, its backward keeps no second tensor
             x = x + (self.plain[unit](F.leaky_relu_(branch, SLOPE)) if self.plain else branch)
         return x
 

@@ -3,7 +3,7 @@
 Departures from the paper:
 - The generator's and the discriminators' gradients come from one forward, at the same weights. The original
   updates the discriminators first, and runs them again.
-- A run may begin without the discriminators, or have none, and may add a multi-resolution spectral loss.
+- A run may begin without the discriminators, or have none, and may add losses on spectra and on periodicity.
 """
 
 import math
@@ -21,7 +21,14 @@ from tts_trainer.models.vits.recovery import TRAINING_ONLY, CatchUp, generated_s
 from tts_trainer.nn.alignment import durations_to_path, search_durations
 from tts_trainer.nn.discriminators import Discriminators
 from tts_trainer.nn.layers import crop, length_mask
-from tts_trainer.nn.losses import adversarial_loss, discriminator_loss, feature_loss
+from tts_trainer.nn.losses import (
+    PERIODICITY_STFT,
+    adversarial_loss,
+    discriminator_loss,
+    feature_loss,
+    periodicity_loss,
+    spectral_loss,
+)
 from tts_trainer.precision import at_least_float32, full_precision
 
 
@@ -33,6 +40,7 @@ class LossWeights:
     duration: float
     adversarial: float
     feature: float
+    periodicity: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -74,7 +82,7 @@ class VitsObjective(Objective):
                 f"discriminators_from is a share of the run from 0 to below 1, not {discriminators_from}. "
                 "To train without them, pass discriminators=none"
             )
-        longest = max([model.audio.fft_size, *spectral_fft_sizes])
+        longest = max([model.audio.fft_size, *spectral_fft_sizes, PERIODICITY_STFT[0] if weights.periodicity else 0])
         if window_frames * model.audio.hop_length < longest:
             raise ValueError(f"window_frames ({window_frames}) must cover the longest FFT, of {longest} samples")
         if weights.spectral and not spectral_fft_sizes:
@@ -89,6 +97,7 @@ class VitsObjective(Objective):
         self.token_multiple = token_multiple
         self._fresh: frozenset[str] = frozenset()
         self.resolutions = nn.ModuleList(Magnitudes(size, size, size // 4) for size in spectral_fft_sizes)
+        self.periodicity_stft = Magnitudes(*PERIODICITY_STFT)
 
     def limits(self) -> InputLimits:
         rate, hop, several = self.model.audio.sample_rate, self.model.audio.hop_length, self.model.speakers is not None
@@ -182,8 +191,11 @@ class VitsObjective(Objective):
             "duration": weights.duration * encoding.duration_loss / context.totals.tokens,
         }
         if weights.spectral:
-            distances = [(stft(fake[:, 0]) / stft(real[:, 0])).log().abs().mean() for stft in self.resolutions]
+            distances = [spectral_loss(stft(fake[:, 0]), stft(real[:, 0])) for stft in self.resolutions]
             generator["spectral"] = weights.spectral * share * torch.stack(distances).mean()
+        if weights.periodicity:
+            magnitudes = self.periodicity_stft(fake[:, 0]), self.periodicity_stft(real[:, 0])
+            generator["periodicity"] = weights.periodicity * share * periodicity_loss(*magnitudes)
         if not adversarial or self.discriminators is None:
             return Losses({"generator": generator})
 

@@ -1,0 +1,17 @@
+# vits_finetune within an hour on a CPU, for a voice that already speaks the language.
+defaults:
+  - vits_finetune
+  - override /discriminators: none
+
+objective:  # two losses stand in for the discriminators, and keep the pitch
+  window_frames: 64
+  spectral_fft_sizes: [2048]
+  weights: {mel: 30, spectral: 10, periodicity: 20}
+batch: {seconds: 12}
+optimizer:
+  lr: 3.0e-4
+  overrides:
+    decoder: {lr: 1.5e-4}
+  frozen: [text_encoder]
+trainer: {max_steps: 1400, average_decay: 0.99}
+checkpoint: {every_steps: 350}

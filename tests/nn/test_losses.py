@@ -1,0 +1,27 @@
+import torch
+
+from tts_trainer.audio.spectra import Magnitudes
+from tts_trainer.nn.losses import PERIODICITY_STFT, periodicity_loss, spectral_loss
+
+STFT = Magnitudes(*PERIODICITY_STFT)
+
+
+def pulses(period, start=0):
+    return ((torch.arange(8192) + start) % period == 0).float()[None]
+
+
+def test_periodicity_hears_the_period_and_neither_the_phase_nor_the_level():
+    voice, hiss = STFT(pulses(160)), STFT(torch.randn(1, 8192))
+    assert periodicity_loss(STFT(pulses(160, start=50) / 5), voice) < 0.2
+    assert 0.8 < periodicity_loss(hiss, voice) < periodicity_loss(STFT(pulses(256)), voice)
+
+
+def test_the_spectral_loss_of_a_doubled_wave():
+    real = STFT(100 * torch.randn(2, 8192))
+    torch.testing.assert_close(spectral_loss(2 * real, real), torch.tensor(2.0).log() + 1, rtol=1e-3, atol=0)
+
+
+def test_both_have_a_finite_gradient_against_silence():
+    wave, silence = (0.01 * torch.randn(1, 8192)).requires_grad_(), STFT(torch.zeros(1, 8192))
+    (periodicity_loss(STFT(wave), silence) + spectral_loss(STFT(wave), silence)).backward()
+    assert wave.grad.isfinite().all()
