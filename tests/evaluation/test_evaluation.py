@@ -21,6 +21,7 @@ def buzz(hertz, seconds=0.5):
 
 def test_errors_are_counted_after_normalising():
     assert count_errors("It's twenty-one, Mr. Bell!", "it is 21 mister bell", "en-us").wrong_words == 0
+    assert count_errors("(As it was.)", "As it is (music)", "en-us").word_rate == 1 / 3
     errors = count_errors("Das ist gut.", "das Fest gut so", "de")
     assert (errors.wrong_words, errors.words, errors.wrong_characters, errors.characters) == (2, 3, 5, 11)
 

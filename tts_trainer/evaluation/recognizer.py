@@ -1,5 +1,6 @@
 """What a speech recogniser hears, and how far that is from a transcript."""
 
+import re
 from dataclasses import astuple, dataclass
 from typing import Any
 
@@ -41,7 +42,8 @@ def count_errors(transcript: str, heard: str, language: str) -> Errors:
 
     jiwer = require_extra("jiwer", "evaluate")
     normalize = EnglishTextNormalizer({}) if language.startswith("en") else BasicTextNormalizer()
-    expected, actual = (" ".join(normalize(text).split()) for text in (transcript, heard))
+    spoken = re.sub(r"[][()]", " ", transcript)  # the normaliser takes what is in brackets for a remark, and drops it
+    expected, actual = (" ".join(normalize(text).split()) for text in (spoken, heard))
     if not expected:
         return Errors(len(actual.split()), 0, len(actual), 0)
     counts = (jiwer.process_words(expected, actual), jiwer.process_characters(expected, actual))
