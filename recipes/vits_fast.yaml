@@ -5,6 +5,6 @@ defaults:
   - override /discriminators: light
 
 model:
-  posterior_encoder: {log_input: true}
+  posterior_encoder: {layers: 8, log_input: true}  # half the depth; synthesis from text does not use it
 objective:
   discriminators_from: 0.2

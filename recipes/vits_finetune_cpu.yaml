@@ -15,3 +15,4 @@ optimizer:
   frozen: [text_encoder]
 trainer: {max_steps: 1400, average_decay: 0.99}
 checkpoint: {every_steps: 350}
+synthesis: {noise: 0.45, duration_noise: 0.2}

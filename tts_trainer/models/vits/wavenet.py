@@ -19,7 +19,7 @@ class WaveNet(nn.Module):
 
     def forward(self, x: Tensor, mask: Tensor, speaker: Tensor | None) -> Tensor:
         conditions = None if self.speaker is None else self.speaker(speaker).chunk(len(self.gates), dim=1)
-        output = torch.zeros_like(x)
+        output, mask = torch.zeros_like(x), mask.to(x.dtype)  # a product with booleans is slow
         for layer, (gate, mixer) in enumerate(zip(self.gates, self.mixers, strict=True)):
             content, opening = (gate(x) if conditions is None else gate(x) + conditions[layer]).chunk(2, dim=1)
             skip = mixer(content.tanh() * opening.sigmoid())
