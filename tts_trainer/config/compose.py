@@ -144,7 +144,9 @@ def _explain(error: Exception, task: str, overrides: Sequence[str]) -> str:
     if found := re.match(r"Could not override '(.+?)'", first_line):
         keys = [override.partition("=")[0] for override in overrides]
         if found[1] in keys:
-            return _unknown_key(found[1], compose(task, list(overrides[: keys.index(found[1])])))
+            key = getattr(error.__cause__, "full_key", None) or found[1]  # it may lie within a {dictionary}
+            key = key if key.startswith(f"{found[1]}.") else found[1]
+            return _unknown_key(key, compose(task, list(overrides[: keys.index(found[1])])))
     if found := re.match(r"Ambiguous value for argument '(.+?)=(.*)'", first_line):
         return f"Write a list in brackets: {found[1]}=[{found[2]}]. Sweeps are not supported."
     return f"The config cannot be composed: {first_line}" + (f" ({error.__cause__})" if error.__cause__ else "")
