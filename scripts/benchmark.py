@@ -24,6 +24,7 @@ from tts_trainer.data.resources import allowed_cpus
 from tts_trainer.data.workers import MOST_AUTOMATIC
 from tts_trainer.engine.hardware import Precision, best_precision, describe_device
 from tts_trainer.errors import UserError
+from tts_trainer.nn.onednn import can_use_onednn, product
 
 Steps = list[dict[str, Any]]
 PEER_NAMES = ("piper", "coqui")
@@ -175,7 +176,7 @@ def _matrix_product_rate(device: torch.device, precision: str) -> float:
     for _ in range(7):
         start = time.perf_counter()
         with Precision(precision).autocast(device):
-            matrix @ matrix
+            product(matrix, matrix) if can_use_onednn(matrix) else matrix @ matrix
         settle(device)
         times.append(time.perf_counter() - start)
     return 2 * size**3 / median(times[2:])

@@ -16,6 +16,7 @@ from tts_trainer.errors import ConfigError, UserError
 
 logger = logging.getLogger(__name__)
 HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+CPU_KERNELS_KEPT = 8192  # VITS compiles 400 for each batch size, so the default of 1,024 would compile them all again
 
 
 @dataclass(frozen=True)
@@ -92,6 +93,9 @@ def tuned_torch(devices: Sequence[torch.device], local_ranks: int, deterministic
         torch.use_deterministic_algorithms(True, warn_only=True)  # torch names each operation that has no such kernel
     if devices[0].type == "cuda":
         torch.cuda.set_device(devices[0])
+    else:
+        for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):  # read at the first convolution
+            os.environ.setdefault(name, str(CPU_KERNELS_KEPT))
     try:
         yield
     finally:

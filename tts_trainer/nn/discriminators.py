@@ -12,6 +12,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.parametrizations import weight_norm
 
+from tts_trainer.nn.winograd import fastest_convolution
+
 FeatureMaps = list[Tensor]
 SLOPE = 0.1
 
@@ -40,9 +42,9 @@ class ConvDiscriminator(nn.Module):
         histories = [[self.arrange(wave)] for wave in waves]
         conv: Any
         for conv in (*self.convs, self.output):
-            weight = conv.weight
+            convolve = fastest_convolution(conv, histories[0][-1])
             for maps in histories:
-                x = conv._conv_forward(maps[-1], weight, conv.bias)
+                x = convolve(maps[-1])
                 maps.append(x if conv is self.output else F.leaky_relu_(x, SLOPE))
         return [list(map(self.by_clip, maps[1:])) for maps in histories]
 

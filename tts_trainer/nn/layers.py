@@ -17,11 +17,13 @@ def crop(sequence: Tensor, starts: Tensor, size: int) -> Tensor:
     return sequence.gather(2, repeat(positions, "b t -> b c t", c=sequence.shape[1]))
 
 
-def same_conv(inputs: int, outputs: int, kernel: int, dilation: int = 1, groups: int = 1) -> nn.Conv1d:
+def same_conv(
+    inputs: int, outputs: int, kernel: int, dilation: int = 1, groups: int = 1, kind: type[nn.Conv1d] = nn.Conv1d
+) -> nn.Conv1d:
     """A convolution of odd kernel size that keeps the length."""
     if kernel % 2 == 0:
         raise ValueError(f"a kernel size must be odd, not {kernel}")
-    return nn.Conv1d(inputs, outputs, kernel, padding=dilation * (kernel - 1) // 2, dilation=dilation, groups=groups)
+    return kind(inputs, outputs, kernel, padding=dilation * (kernel - 1) // 2, dilation=dilation, groups=groups)
 
 
 def zeroed(conv: nn.Conv1d) -> nn.Conv1d:
