@@ -7,10 +7,19 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
+from tts_trainer import load_config, train
 from tts_trainer.models.vits.wavenet import WaveNet
 from tts_trainer.nn import onednn
 from tts_trainer.nn.discriminators import WaveDiscriminators
-from tts_trainer.nn.winograd import Winograd, WinogradConv1d, fastest_convolution
+from tts_trainer.nn.winograd import (
+    INPUT,
+    KERNEL,
+    OUTPUT,
+    Winograd,
+    WinogradConv1d,
+    fastest_convolution,
+    winograd_allowed,
+)
 
 pytestmark = pytest.mark.skipif(not onednn.can_use_onednn(torch.zeros(1)), reason="needs oneDNN on x86")
 
@@ -33,6 +42,12 @@ def operands(shape, dtype):
     generator = torch.Generator().manual_seed(0)
     shapes = shape, (7, shape[1], 5), (7,)
     return [torch.randn(item, generator=generator).to(dtype).requires_grad_() for item in shapes]
+
+
+@pytest.fixture
+def allowed():
+    with winograd_allowed():
+        yield
 
 
 @pytest.fixture
@@ -78,7 +93,7 @@ def test_no_gradient_is_computed_for_weights_that_a_loss_does_not_train(products
         ),
     ],
 )
-def test_wide_networks_use_it_and_compute_the_same(make, apply, products):
+def test_wide_networks_use_it_and_compute_the_same(make, apply, products, allowed):
     def results(network, x):
         outputs = apply(network, x)
         sum(item.square().sum() for item in outputs).backward()
@@ -95,16 +110,38 @@ def test_wide_networks_use_it_and_compute_the_same(make, apply, products):
 @pytest.mark.parametrize(
     "change", [{"stride": 2}, {"dilation": 2}, {"groups": 2}, {"padding": 0}, {"padding_mode": "reflect"}]
 )
-def test_other_convolutions_are_left_to_torch(change):
+def test_other_convolutions_are_left_to_torch(change, allowed):
     x = torch.zeros(2, 256, 40)
     assert isinstance(fastest_convolution(nn.Conv1d(256, 256, 5, padding=2), x), Winograd)
     assert not isinstance(fastest_convolution(nn.Conv1d(256, 256, 5, **{"padding": 2} | change), x), Winograd)
 
 
-def test_synthesis_autocast_and_function_transforms_are_left_to_torch(products):
+def test_synthesis_autocast_and_function_transforms_are_left_to_torch(products, allowed):
     conv, x = WinogradConv1d(256, 256, 5, padding=2), torch.randn(2, 256, 40)
     with torch.autocast("cpu", torch.bfloat16):
         assert conv(x).dtype == torch.bfloat16
     assert torch.func.grad(lambda x: conv(x).sum())(x).shape == x.shape
     conv.eval()(x)
     assert not products
+
+
+def test_unless_it_is_allowed_the_layer_is_a_plain_one(products):
+    conv, x = WinogradConv1d(256, 256, 5, padding=2), torch.randn(2, 256, 40)
+    with winograd_allowed():
+        pass
+    expected = F.conv1d(x, conv.weight, conv.bias, padding=2)
+    assert torch.equal(conv(x), expected)
+    assert torch.equal(torch.jit.script(conv)(x), expected)
+    assert not products
+
+
+def test_a_run_uses_it(products, spoken_corpus, tmp_path):
+    wide = ["model.flow.channels=192", "model.flow.couplings=1", "batch.seconds=3", "trainer.rehearse=false"]
+    run = [f"data.path={spoken_corpus}", f"run_dir={tmp_path}", "size=tiny", "trainer.accelerator=cpu"]
+    train(load_config("vits_ms", [*run, *wide, "trainer.max_steps=1", "trainer.max_restarts=0"]))
+    assert products
+
+
+def test_each_compiled_loop_has_a_cache_of_its_own():
+    loops = [loop for tiling in (INPUT, KERNEL, OUTPUT) for loop in (tiling.spreader, *tiling.collectors)]
+    assert len({loop.__qualname__ for loop in loops}) == len(loops)

@@ -82,7 +82,7 @@ def describe_device(device: torch.device) -> str:
 
 @contextmanager
 def tuned_torch(devices: Sequence[torch.device], local_ranks: int, deterministic: bool) -> Iterator[None]:
-    """Set torch's process-wide switches for training, and give the caller theirs back afterwards."""
+    """Set torch's process-wide switches for training, and give the caller theirs back. Environment variables stay."""
     threads = torch.get_num_threads()
     was_deterministic = torch.are_deterministic_algorithms_enabled()
     warned_only = torch.is_deterministic_algorithms_warn_only_enabled()

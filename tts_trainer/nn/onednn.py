@@ -10,7 +10,7 @@ from torch import Tensor
 
 
 def can_use_onednn(x: Tensor) -> bool:
-    """In plain float32 on an x86 processor, while nothing records or transforms the computation."""
+    """In plain float32 on an x86 processor, outside torch.compile, torch.jit and torch.func."""
     if torch.compiler.is_compiling() or torch.jit.is_tracing() or torch._C._are_functorch_transforms_active():
         return False
     if x.device.type != "cpu" or x.dtype != torch.float32 or torch.is_autocast_enabled("cpu"):
@@ -21,7 +21,7 @@ def can_use_onednn(x: Tensor) -> bool:
 
 def product(left: Tensor, right: Tensor) -> Tensor:
     """As `torch.mm`."""
-    return _Product.apply(left.view_as(left), right.view_as(right))  # the engine cannot be asked about a leaf
+    return _Product.apply(left.view_as(left), right.view_as(right))  # `_will_engine_execute_node` refuses a leaf
 
 
 class _Product(torch.autograd.Function):

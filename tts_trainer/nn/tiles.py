@@ -1,5 +1,6 @@
 """A matrix of eight rows, applied to each tile of a long sequence in one pass over a CPU's memory."""
 
+import zlib
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from typing import Any
@@ -27,6 +28,8 @@ class Tiling:
 
     def collect(self, rows: Sequence[Tensor]) -> Tensor:
         """[tiles] for each row -> [tiles * step + overlap]."""
+        if len({row.shape for row in rows}) != 1:  # the compiled loop checks no bounds
+            raise ValueError(f"rows must be equally long, not {[len(row) for row in rows]}")
         return _Collect.apply(self, *rows)
 
     @cached_property
@@ -87,7 +90,7 @@ def _compile_spread(matrix: np.ndarray, step: int) -> Loop:
             a[t], b[t], c[t], d[t] = dot(0, t), dot(1, t), dot(2, t), dot(3, t)
             e[t], f[t], g[t], h[t] = dot(4, t), dot(5, t), dot(6, t), dot(7, t)
 
-    return jit(spread)
+    return _compile(spread, matrix, step)
 
 
 def _compile_collect(m: np.ndarray) -> Loop:
@@ -100,4 +103,10 @@ def _compile_collect(m: np.ndarray) -> Loop:
                 half = m[0, i] * a[t] + m[1, i] * b[t] + m[2, i] * c[t] + m[3, i] * d[t]
                 sequence[t * step + i] += half + m[4, i] * e[t] + m[5, i] * f[t] + m[6, i] * g[t] + m[7, i] * h[t]
 
-    return jit(collect)
+    return _compile(collect, m, step)
+
+
+def _compile(loop: Loop, matrix: np.ndarray, step: int) -> Loop:
+    # numba keeps one cache index for each name, in which racing processes could swap two matrices' code.
+    loop.__qualname__ += f"_{step}_{zlib.crc32(matrix.tobytes()):08x}"
+    return jit(loop)

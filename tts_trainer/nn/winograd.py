@@ -2,9 +2,11 @@
 
 A convolution is a product of polynomials. Evaluated at 8 points, it gives 4 outputs of a 5-tap kernel for 8
 multiplications in place of 20, and its gradients save as much. In float32 it errs by about 2e-6 of the output.
+That rounding, or a NaN, can cross from the start of one clip to the end of the one before it.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -33,6 +35,8 @@ INPUT = Tiling(np.linalg.inv(_evaluation(TAPS + STEP - 1)).T.round(12), STEP)
 class Winograd:
     """A convolution that keeps the length. Its kernel is transformed once, for any number of calls."""
 
+    allowed = False
+
     def __init__(self, weight: Tensor, bias: Tensor | None) -> None:
         self.kernels = [item.view(weight.shape[:2]) for item in KERNEL.spread(weight.flatten())]
         self.bias = bias
@@ -55,12 +59,24 @@ class WinogradConv1d(nn.Conv1d):
     """Uses `Winograd` where that is faster."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return fastest_convolution(self, input)(input)
+        if not torch.jit.is_scripting():  # TorchScript skips a branch of just this form
+            return fastest_convolution(self, input)(input)
+        return self._conv_forward(input, self.weight, self.bias)
+
+
+@contextmanager
+def winograd_allowed() -> Iterator[None]:
+    """For all threads. It is otherwise off, since torch's tracers and forward-mode gradients cannot follow it."""
+    before, Winograd.allowed = Winograd.allowed, True
+    try:
+        yield
+    finally:
+        Winograd.allowed = before
 
 
 def fastest_convolution(conv: nn.Conv1d | nn.Conv2d, x: Tensor) -> Callable[[Tensor], Tensor]:
     """`conv` for inputs like `x`. A parametrised weight is computed once for all of them."""
-    if conv.training and torch.is_grad_enabled() and can_use_onednn(x) and _suits(conv, x):
+    if Winograd.allowed and conv.training and torch.is_grad_enabled() and can_use_onednn(x) and _suits(conv, x):
         return Winograd(conv.weight, conv.bias)
     return partial(conv._conv_forward, weight=conv.weight, bias=conv.bias)
 
