@@ -1,7 +1,7 @@
 import torch
 
 from tts_trainer.audio.spectra import Magnitudes
-from tts_trainer.nn.losses import PERIODICITY_STFT, periodicity_loss, spectral_loss
+from tts_trainer.nn.losses import PERIODICITY_STFT, feature_loss, periodicity_loss, spectral_loss
 
 STFT = Magnitudes(*PERIODICITY_STFT)
 
@@ -25,3 +25,12 @@ def test_both_have_a_finite_gradient_against_silence():
     wave, silence = (0.01 * torch.randn(1, 8192)).requires_grad_(), STFT(torch.zeros(1, 8192))
     (periodicity_loss(STFT(wave), silence) + spectral_loss(STFT(wave), silence)).backward()
     assert wave.grad.isfinite().all()
+
+
+def test_the_feature_loss_and_its_gradient_are_those_of_l1():
+    real, fake = torch.randn(2, 3, 4, 5, generator=torch.Generator().manual_seed(0))
+    fake[0] = real[0]
+    fake.requires_grad_()
+    ours, theirs = feature_loss([[real]], [[fake]]), torch.nn.functional.l1_loss(fake, real)
+    torch.testing.assert_close(ours, theirs)
+    torch.testing.assert_close(torch.autograd.grad(ours, fake), torch.autograd.grad(theirs, fake))

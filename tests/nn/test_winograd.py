@@ -52,8 +52,8 @@ def allowed():
 
 @pytest.fixture
 def products(monkeypatch):
-    calls, multiply = [], onednn._multiply
-    monkeypatch.setattr(onednn, "_multiply", lambda left, right: calls.append(left.shape) or multiply(left, right))
+    calls = []
+    monkeypatch.setattr("tts_trainer.nn.winograd.product", lambda *pair: calls.append(None) or onednn.product(*pair))
     return calls
 
 

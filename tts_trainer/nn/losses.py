@@ -1,6 +1,7 @@
 """Losses on waves, in at least float32. The adversarial ones are least squares, summed over the discriminators."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -23,7 +24,7 @@ def adversarial_loss(fake: Sequence[FeatureMaps]) -> Tensor:
 def feature_loss(real: Sequence[FeatureMaps], fake: Sequence[FeatureMaps]) -> Tensor:
     """The mean absolute difference of every feature map, the logits included."""
     distances = [
-        (at_least_float32(fake_map) - real_map.detach()).abs().mean()
+        _MeanDistance.apply(fake_map, real_map.detach())
         for real_maps, fake_maps in zip(real, fake, strict=True)
         for real_map, fake_map in zip(real_maps, fake_maps, strict=True)
     ]
@@ -51,3 +52,23 @@ def periodicity_loss(fake: Tensor, real: Tensor) -> Tensor:
 
 def _distance_from(target: float, judgements: Sequence[FeatureMaps]) -> Tensor:
     return torch.stack([(at_least_float32(maps[-1]) - target).square().mean() for maps in judgements]).sum()
+
+
+class _MeanDistance(torch.autograd.Function):
+    """The mean absolute difference from a constant. It keeps the maps, which stay anyway, and not their difference."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(fake: Tensor, real: Tensor) -> Tensor:
+        return (at_least_float32(fake) - real).abs_().mean()
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
+        ctx.save_for_backward(*inputs)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
+        fake, real = ctx.saved_tensors
+        signs = (at_least_float32(fake) - real).sign_()
+        return signs * (gradient / signs.numel()), None

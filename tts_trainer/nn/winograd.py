@@ -5,15 +5,16 @@ multiplications in place of 20, and its gradients save as much. In float32 it er
 That rounding, or a NaN, can cross from the start of one clip to the end of the one before it.
 """
 
-from collections.abc import Callable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 from einops import rearrange
 from torch import Tensor, nn
-from torch.nn import functional as F
 
 from tts_trainer.nn.onednn import can_use_onednn, product
 from tts_trainer.nn.tiles import Tiling
@@ -45,13 +46,7 @@ class Winograd:
         """Along the time of [batch, channels, time], or of [batch, channels, time, columns]."""
         if x.ndim == 3:
             return self(x.unsqueeze(3)).squeeze(3)
-        batch, channels, length, columns = x.shape
-        # The sequences lie end to end, so the zeros that open one also close the one before it.
-        laid = F.pad(rearrange(x, "b c t column -> c b column t"), (PADDING, -(length + PADDING) % STEP))
-        values = (item.view(channels, -1) for item in INPUT.spread(F.pad(laid.flatten(), (0, INPUT.overlap))))
-        products = [product(*pair).flatten() for pair in zip(self.kernels, values, strict=True)]
-        y = OUTPUT.collect(products).view(-1, batch, columns, laid.shape[3])
-        y = rearrange(y[..., :length], "c b column t -> b c t column").clone(memory_format=torch.contiguous_format)
+        y = _Convolution.apply(x.view_as(x), *self.kernels)  # `_will_engine_execute_node` refuses a leaf
         return y if self.bias is None else y.add_(self.bias[:, None, None])
 
 
@@ -87,3 +82,50 @@ def _suits(conv: nn.Conv1d | nn.Conv2d, x: Tensor) -> bool:
     fits = x.ndim == len(conv.kernel_size) + 2 and x.shape[1] == conv.in_channels
     wide = conv.in_channels * conv.out_channels * TAPS >= FEWEST_WEIGHTS
     return plain and along_time and fits and wide and x.numel() >= FEWEST_POSITIONS * conv.in_channels
+
+
+class _Convolution(torch.autograd.Function):
+    """It keeps the input for the backward pass, and not its values at the points, which are twice as large."""
+
+    @staticmethod
+    def forward(ctx: Any, x: Tensor, *kernels: Tensor) -> Tensor:
+        ctx.save_for_backward(x, *kernels)
+        return _from_points(map(product, kernels, _to_points(x, INPUT, PADDING)), OUTPUT, 0, x.shape)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (x, *kernels), at_points = ctx.saved_tensors, _to_points(gradient, OUTPUT, 0)
+        # `needs_input_grad` is true even for weights that `backward(inputs=...)` leaves out.
+        nodes = (node for node, _ in ctx.next_functions[:2])
+        x_wanted, kernels_wanted = (node and torch._C._will_engine_execute_node(node) for node in nodes)
+        of_x = None
+        if x_wanted:
+            of_x = _from_points(map(product, (kernel.T for kernel in kernels), at_points), INPUT, PADDING, x.shape)
+        if kernels_wanted:
+            return of_x, *map(product, at_points, (values.T for values in _to_points(x, INPUT, PADDING)))
+        return of_x, *[None] * len(kernels)
+
+
+def _to_points(x: Tensor, tiling: Tiling, start: int) -> list[Tensor]:
+    """[batch, channels, time, columns] -> [channels, tiles] for each point."""
+    batch, channels, length, columns = x.shape
+    laid = x.new_zeros(batch * channels * _room(length) * columns + tiling.overlap)
+    _sequences(laid, tiling, start, x.shape).copy_(x)
+    return [row.view(channels, -1) for row in tiling.spread(laid)]
+
+
+def _from_points(values: Iterable[Tensor], tiling: Tiling, start: int, shape: torch.Size) -> Tensor:
+    """The transpose of `_to_points`."""
+    laid = tiling.collect([item.flatten() for item in values])
+    return _sequences(laid, tiling, start, shape).clone(memory_format=torch.contiguous_format)
+
+
+def _sequences(laid: Tensor, tiling: Tiling, start: int, shape: torch.Size) -> Tensor:
+    """A view as [batch, channels, time, columns]. They lie end to end, so one gap of zeros pads two."""
+    batch, _, length, columns = shape
+    rooms = laid[: len(laid) - tiling.overlap].view(-1, batch, columns, _room(length))
+    return rearrange(rooms[..., start : start + length], "c b column t -> b c t column")
+
+
+def _room(length: int) -> int:
+    return STEP * math.ceil((length + PADDING) / STEP)
