@@ -1,4 +1,4 @@
-# vits_finetune within an hour on a CPU, for a voice that already speaks the language.
+# Kept so that its runs resume. Start new ones with vits_finetune_cpu_v2, whose voices are understood far better.
 defaults:
   - vits_finetune
   - override /discriminators: none
