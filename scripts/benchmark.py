@@ -24,7 +24,7 @@ from tts_trainer.data.resources import allowed_cpus
 from tts_trainer.data.workers import MOST_AUTOMATIC
 from tts_trainer.engine.hardware import Precision, best_precision, describe_device
 from tts_trainer.errors import UserError
-from tts_trainer.nn.onednn import can_use_onednn, product
+from tts_trainer.nn.cpu.product import is_supported, product
 
 Steps = list[dict[str, Any]]
 PEER_NAMES = ("piper", "coqui")
@@ -172,11 +172,12 @@ def _spread(values: Any) -> dict[str, float]:
 
 def _matrix_product_rate(device: torch.device, precision: str) -> float:
     size, times = 8192 if device.type == "cuda" else 2048, []
-    matrix = torch.randn(size, size, device=device)
+    matrix = torch.randn(1, size, size, device=device)
+    ours = device.type == "cpu" and precision == "fp32" and is_supported()  # faster than torch's
     for _ in range(7):
         start = time.perf_counter()
         with Precision(precision).autocast(device):
-            product(matrix, matrix) if can_use_onednn(matrix) else matrix @ matrix
+            product(matrix, matrix) if ours else matrix @ matrix
         settle(device)
         times.append(time.perf_counter() - start)
     return 2 * size**3 / median(times[2:])

@@ -4,12 +4,20 @@ import sys
 import time
 from typing import Any
 
+import torch
 from bench.turns import answer, next_clips, peak_bytes, settle
 from lightning.pytorch import Callback, Trainer
+from torch.utils.flop_counter import register_flop_formula
 
 from tts_trainer import load_config, train
 from tts_trainer.data.loader import LoadedStep
 from tts_trainer.engine.loop import TrainingModule
+from tts_trainer.nn import cpu  # noqa: F401, it defines the operator
+
+
+@register_flop_formula(torch.ops.tts_trainer.multiply_into)
+def _product_flops(out: torch.Size, left: torch.Size, *_: Any, **__: Any) -> int:
+    return 2 * out.numel() * left[2]
 
 
 class Turns(Callback):

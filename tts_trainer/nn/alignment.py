@@ -9,8 +9,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tts_trainer.nn.jit import jit
-
 logger = logging.getLogger(__name__)
 
 
@@ -84,4 +82,9 @@ def _checked_kernel(device: torch.device) -> Callable[..., Tensor] | None:
 
 @cache
 def _compiled_search() -> Callable[..., None]:
-    return jit(_search)
+    import numba  # slow to import, and synthesis never needs it
+
+    try:
+        return numba.njit(nogil=True, cache=True)(_search)
+    except RuntimeError:  # nowhere to write numba's cache
+        return numba.njit(nogil=True)(_search)

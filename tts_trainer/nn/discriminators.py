@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.parametrizations import weight_norm
 
-from tts_trainer.nn.winograd import fastest_convolution
+from tts_trainer.nn.cpu import convolve
 
 FeatureMaps = list[Tensor]
 SLOPE = 0.1
@@ -42,9 +42,7 @@ class ConvDiscriminator(nn.Module):
         histories = [[self.arrange(wave)] for wave in waves]
         conv: Any
         for conv in (*self.convs, self.output):
-            convolve = fastest_convolution(conv, histories[0][-1])
-            for maps in histories:
-                x = convolve(maps[-1])
+            for maps, x in zip(histories, convolve(conv, [maps[-1] for maps in histories]), strict=True):
                 maps.append(x if conv is self.output else F.leaky_relu_(x, SLOPE))
         return [list(map(self.by_clip, maps[1:])) for maps in histories]
 

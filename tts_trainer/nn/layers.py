@@ -5,6 +5,8 @@ from einops import rearrange, repeat
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from tts_trainer.nn import cpu
+
 
 def length_mask(lengths: Tensor, size: int) -> Tensor:
     """[batch] -> [batch, 1, size], true below each length."""
@@ -17,13 +19,11 @@ def crop(sequence: Tensor, starts: Tensor, size: int) -> Tensor:
     return sequence.gather(2, repeat(positions, "b t -> b c t", c=sequence.shape[1]))
 
 
-def same_conv(
-    inputs: int, outputs: int, kernel: int, dilation: int = 1, groups: int = 1, kind: type[nn.Conv1d] = nn.Conv1d
-) -> nn.Conv1d:
+def same_conv(inputs: int, outputs: int, kernel: int, dilation: int = 1, groups: int = 1) -> nn.Conv1d:
     """A convolution of odd kernel size that keeps the length."""
     if kernel % 2 == 0:
         raise ValueError(f"a kernel size must be odd, not {kernel}")
-    return kind(inputs, outputs, kernel, padding=dilation * (kernel - 1) // 2, dilation=dilation, groups=groups)
+    return cpu.Conv1d(inputs, outputs, kernel, padding=dilation * (kernel - 1) // 2, dilation=dilation, groups=groups)
 
 
 def zeroed(conv: nn.Conv1d) -> nn.Conv1d:

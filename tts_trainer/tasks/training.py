@@ -36,7 +36,7 @@ from tts_trainer.engine.stepper import Stepper
 from tts_trainer.engine.summary import log_start
 from tts_trainer.engine.timeline import Timeline
 from tts_trainer.errors import ConfigError, DataError, UserError
-from tts_trainer.nn.winograd import winograd_allowed
+from tts_trainer.nn.cpu import cpu_kernels
 from tts_trainer.published import open_voice
 from tts_trainer.tasks.inheritance import inherit, inherited_tables
 from tts_trainer.tasks.setup import build_objective, describe_voice, input_limits
@@ -67,7 +67,7 @@ def train_rank(
             _require_same_start(run)
             if devices[0].type == "cpu":
                 stack.enter_context(host_memory_reused())
-                stack.enter_context(winograd_allowed())
+                stack.enter_context(cpu_kernels())
             if run.config.batch.seconds == "auto":
                 run.config.batch.seconds = fit_shard_seconds(run, placement.local_ranks)
                 run.plan = _plan(run.config, run.corpus)

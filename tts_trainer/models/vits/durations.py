@@ -12,6 +12,7 @@ from torch.nn import functional as F
 
 from tts_trainer.models.vits.speaker import add_speaker, speaker_projection
 from tts_trainer.models.vits.spline import Spline
+from tts_trainer.nn import cpu
 from tts_trainer.nn.layers import ChannelNorm, same_conv, zeroed
 from tts_trainer.precision import at_least_float32, full_precision
 
@@ -23,9 +24,9 @@ class SeparableLayer(nn.Module):
         super().__init__()
         self.depthwise = same_conv(channels, channels, kernel, dilation, groups=channels)
         self.depthwise_norm = ChannelNorm(channels)
-        self.pointwise = nn.Conv1d(channels, channels, 1)
+        self.pointwise = cpu.Conv1d(channels, channels, 1)
         self.pointwise_norm = ChannelNorm(channels)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = cpu.Dropout(dropout)
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
         branch = F.gelu(self.depthwise_norm(self.depthwise(x * mask)).contiguous())  # or its backward is slow
@@ -37,9 +38,9 @@ class SeparableNetwork(nn.Module):
 
     def __init__(self, inputs: int, channels: int, outputs: int, kernel: int, layers: int, dropout: float) -> None:
         super().__init__()
-        self.input = nn.Conv1d(inputs, channels, 1)
+        self.input = cpu.Conv1d(inputs, channels, 1)
         self.layers = nn.ModuleList(SeparableLayer(channels, kernel, kernel**layer, dropout) for layer in range(layers))
-        self.output = nn.Conv1d(channels, outputs, 1)
+        self.output = cpu.Conv1d(channels, outputs, 1)
 
     def forward(self, x: Tensor, mask: Tensor, condition: Tensor | None = None) -> Tensor:
         x = self.input(x) if condition is None else self.input(x) + condition
@@ -153,8 +154,8 @@ class DeterministicDurationPredictor(nn.Module):
         self.speaker = speaker_projection(speaker_channels, channels)
         self.convs = nn.ModuleList(same_conv(inputs, inner_channels, kernel) for inputs in (channels, inner_channels))
         self.norms = nn.ModuleList(ChannelNorm(inner_channels) for _ in self.convs)
-        self.dropout = nn.Dropout(dropout)
-        self.output = nn.Conv1d(inner_channels, 1, 1)
+        self.dropout = cpu.Dropout(dropout)
+        self.output = cpu.Conv1d(inner_channels, 1, 1)
 
     def loss(self, hidden: Tensor, mask: Tensor, speaker: Tensor | None, durations: Tensor) -> Tensor:
         predicted = self.predict(hidden, mask, speaker, noise=0.0)

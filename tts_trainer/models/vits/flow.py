@@ -4,15 +4,16 @@ import torch
 from torch import Tensor, nn
 
 from tts_trainer.models.vits.wavenet import WaveNet
+from tts_trainer.nn import cpu
 from tts_trainer.nn.layers import zeroed
 
 
 class ShiftCoupling(nn.Module):
     def __init__(self, latent_channels: int, channels: int, kernel: int, layers: int, speaker_channels: int) -> None:
         super().__init__()
-        self.input = nn.Conv1d(latent_channels // 2, channels, 1)
+        self.input = cpu.Conv1d(latent_channels // 2, channels, 1)
         self.wavenet = WaveNet(channels, kernel, layers, speaker_channels)
-        self.output = zeroed(nn.Conv1d(channels, latent_channels // 2, 1))
+        self.output = zeroed(cpu.Conv1d(channels, latent_channels // 2, 1))
 
     def forward(self, x: Tensor, mask: Tensor, speaker: Tensor | None, inverse: bool = False) -> Tensor:
         kept, moved = x.chunk(2, dim=1)

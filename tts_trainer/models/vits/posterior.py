@@ -5,6 +5,7 @@ from torch import Tensor, nn
 
 from tts_trainer.audio.spectra import MEL_FLOOR, AudioSettings
 from tts_trainer.models.vits.wavenet import WaveNet
+from tts_trainer.nn import cpu
 from tts_trainer.precision import at_least_float32
 
 
@@ -23,9 +24,9 @@ class PosteriorEncoder(nn.Module):
     ) -> None:
         super().__init__()
         self.log_input = log_input
-        self.input = nn.Conv1d(audio.bins, channels, 1)
+        self.input = cpu.Conv1d(audio.bins, channels, 1)
         self.wavenet = WaveNet(channels, kernel, layers, speaker_channels)
-        self.output = nn.Conv1d(channels, 2 * latent_channels, 1)
+        self.output = cpu.Conv1d(channels, 2 * latent_channels, 1)
 
     def forward(self, magnitudes: Tensor, mask: Tensor, speaker: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
         """[batch, bins, frames] -> a sample, and the mean and log standard deviation that it was drawn from."""

@@ -7,6 +7,7 @@ from einops import rearrange
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from tts_trainer.nn import cpu
 from tts_trainer.nn.layers import ChannelNorm, same_conv
 
 
@@ -18,13 +19,13 @@ class RelativeAttention(nn.Module):
         if channels % heads:
             raise ValueError(f"channels ({channels}) must be a multiple of heads ({heads})")
         self.heads, self.window = heads, window
-        self.query, self.key, self.value, self.output = (nn.Conv1d(channels, channels, 1) for _ in range(4))
+        self.query, self.key, self.value, self.output = (cpu.Conv1d(channels, channels, 1) for _ in range(4))
         for conv in (self.query, self.key, self.value):
             nn.init.xavier_uniform_(conv.weight)
         width = channels // heads
         self.offset_keys = nn.Parameter(torch.randn(1, 2 * window + 1, width) * width**-0.5)
         self.offset_values = nn.Parameter(torch.randn(1, 2 * window + 1, width) * width**-0.5)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = cpu.Dropout(dropout)
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
         query, key, value = (
@@ -52,7 +53,7 @@ class EncoderLayer(nn.Module):
         self.expand = same_conv(channels, inner_channels, kernel)
         self.contract = same_conv(inner_channels, channels, kernel)
         self.feed_forward_norm = ChannelNorm(channels)
-        self.dropout = nn.Dropout(dropout)
+        self.dropout = cpu.Dropout(dropout)
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
         x = self.attention_norm(x + self.dropout(self.attention(x, mask)))
@@ -79,7 +80,7 @@ class TextEncoder(nn.Module):
         self.layers = nn.ModuleList(
             EncoderLayer(channels, inner_channels, heads, kernel, window, dropout) for _ in range(layers)
         )
-        self.output = nn.Conv1d(channels, 2 * latent_channels, 1)
+        self.output = cpu.Conv1d(channels, 2 * latent_channels, 1)
 
     def forward(self, tokens: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """[batch, tokens] -> the hidden sequence, and the prior's mean and log standard deviation."""

@@ -5,17 +5,16 @@ from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
 
 from tts_trainer.models.vits.speaker import speaker_projection
+from tts_trainer.nn import cpu
 from tts_trainer.nn.layers import same_conv
-from tts_trainer.nn.winograd import WinogradConv1d
 
 
 class WaveNet(nn.Module):
     def __init__(self, channels: int, kernel: int, layers: int, speaker_channels: int) -> None:
         super().__init__()
-        gates = (same_conv(channels, 2 * channels, kernel, kind=WinogradConv1d) for _ in range(layers))
-        self.gates = nn.ModuleList(map(weight_norm, gates))
+        self.gates = nn.ModuleList(weight_norm(same_conv(channels, 2 * channels, kernel)) for _ in range(layers))
         widths = [2 * channels] * (layers - 1) + [channels]  # a residual and a skip; the last has only the skip
-        self.mixers = nn.ModuleList(weight_norm(nn.Conv1d(channels, width, 1)) for width in widths)
+        self.mixers = nn.ModuleList(weight_norm(cpu.Conv1d(channels, width, 1)) for width in widths)
         projection = speaker_projection(speaker_channels, 2 * channels * layers)
         self.speaker = None if projection is None else weight_norm(projection)
 

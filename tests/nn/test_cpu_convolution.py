@@ -1,0 +1,161 @@
+"""Against torch's own convolution in float64."""
+
+import copy
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional as F
+
+from tts_trainer import load_config, train
+from tts_trainer.models.vits.hifigan import HifiGanDecoder
+from tts_trainer.models.vits.text_encoder import TextEncoder
+from tts_trainer.models.vits.wavenet import WaveNet
+from tts_trainer.nn import cpu
+from tts_trainer.nn.cpu import convolution, product
+from tts_trainer.nn.discriminators import WaveDiscriminators
+
+pytestmark = pytest.mark.skipif(not product.is_supported(), reason="needs x86 with AVX")
+
+
+@pytest.fixture
+def at_any_size(monkeypatch):
+    monkeypatch.setattr(convolution, "FEWEST_CHANNELS", 1)
+    monkeypatch.setattr(convolution, "FEWEST_VALUES", 1)
+
+
+@pytest.fixture
+def kernels(at_any_size):
+    with cpu.cpu_kernels():
+        yield
+
+
+@pytest.fixture
+def products(monkeypatch):
+    calls = []
+    monkeypatch.setattr(convolution, "product", lambda *pair: calls.append(None) or product.product(*pair))
+    return calls
+
+
+def assert_same_as_in_float64(results, network, *inputs, tolerance=5e-5):
+    exact = results(copy.deepcopy(network).double(), *(x.double().requires_grad_() for x in inputs))
+    for own, theirs in zip(results(network, *(x.clone().requires_grad_() for x in inputs)), exact, strict=True):
+        assert own.shape == theirs.shape
+        assert (own - theirs).norm() <= tolerance * theirs.norm()
+
+
+def values_and_gradients(conv, *inputs):
+    outputs = cpu.convolve(conv, inputs)
+    return *outputs, *torch.autograd.grad(sum(y.square().sum() for y in outputs), [*inputs, *conv.parameters()])
+
+
+@pytest.mark.parametrize("length", [1, 2, 5, 12, 131, 1500])
+@pytest.mark.parametrize(
+    ("taps", "stride", "dilation"),
+    [(1, 1, 1), (3, 1, 1), (5, 1, 1), (7, 1, 3), (11, 1, 1), (11, 1, 5), (15, 1, 1), (1, 2, 1), (5, 3, 1), (3, 2, 2)],
+)
+def test_values_and_gradients(taps, stride, dilation, length, kernels, products):
+    torch.manual_seed(0)
+    conv = nn.Conv1d(9, 37, taps, stride, dilation * (taps // 2), dilation)
+    assert_same_as_in_float64(values_and_gradients, conv, torch.randn(3, 9, length))
+    assert products
+
+
+@pytest.mark.parametrize("stride", [1, 3])
+@pytest.mark.parametrize("length", [1, 4, 50])
+def test_several_images_at_once(stride, length, kernels, products):
+    torch.manual_seed(0)
+    conv = nn.Conv2d(9, 7, (5, 1), (stride, 1), (2, 0), bias=False)
+    assert_same_as_in_float64(values_and_gradients, conv, *torch.randn(2, 2, 9, length, 6))
+    assert len(products) == 3
+
+
+@pytest.mark.parametrize(
+    "conv",
+    [
+        nn.Conv1d(8, 8, 3, padding=9, dilation=9, groups=8),
+        nn.Conv1d(8, 16, 41, 4, padding=20, groups=2),
+        nn.Conv1d(8, 8, 5),
+        nn.Conv1d(8, 8, 5, padding="same"),
+        nn.Conv1d(8, 8, 4, padding=1),
+        nn.Conv1d(8, 8, 5, padding=2, padding_mode="reflect"),
+        nn.Conv2d(8, 8, 3, padding=1),
+        nn.Conv2d(8, 8, (3, 1), (1, 2), (1, 0)),
+    ],
+    ids=str,
+)
+def test_other_kinds(conv, kernels):
+    assert_same_as_in_float64(values_and_gradients, conv, torch.randn(2, 8, *[30] * len(conv.kernel_size)))
+
+
+@pytest.mark.parametrize("stride", [1, 3])
+def test_a_gradient_penalty_reaches_the_weights(stride, kernels):
+    def results(conv, x):
+        (slope,) = torch.autograd.grad(conv(x).square().sum(), x, create_graph=True)
+        return torch.autograd.grad(slope.square().sum(), [x, *conv.parameters()])
+
+    assert_same_as_in_float64(results, cpu.Conv1d(9, 7, 5, stride, 2), torch.randn(2, 9, 30))
+
+
+def test_a_loss_costs_only_the_gradients_that_it_needs(kernels, monkeypatch):
+    conv, shapes = nn.Conv1d(9, 7, 1), []
+    real, fake = (torch.randn(2, 9, 30, requires_grad=True) for _ in range(2))
+    _, judged = cpu.convolve(conv, [real, fake])
+    monkeypatch.setattr(convolution, "product", lambda a, b: shapes.append(a.shape) or product.product(a, b))
+    judged.sum().backward(inputs=[fake])
+    assert shapes == [(1, 2 * 30, 7)]
+
+
+@pytest.mark.parametrize(
+    ("make", "apply"),
+    [
+        (lambda: WaveNet(40, 5, 2, 0), lambda net, x: [net(x.view(2, 40, 20), x.new_ones(2, 1, 20), None)]),
+        (
+            lambda: WaveDiscriminators([4, 16, 16], [3], [4, 40, 40]),
+            lambda net, x: [maps[-2] for side in net.compare(*x.view(2, 2, 1, 400)) for maps in side],
+        ),
+        (
+            lambda: HifiGanDecoder(40, 64, [4, 2], [8, 4], [3, 11], [[1, 3], [1, 5]], True, 0),
+            lambda net, x: [net(x.view(2, 40, 20), None)],
+        ),
+        (
+            lambda: TextEncoder(9, 40, 8, 64, 2, 2, 3, 4, 0.0),
+            lambda net, _: net(torch.arange(40).view(2, 20) % 9, torch.ones(2, 1, 20, dtype=torch.bool)),
+        ),
+    ],
+)
+def test_networks_compute_the_same(make, apply, kernels, products):
+    def results(network, x):
+        outputs = apply(network, x)
+        sum(item.sin().sum() for item in outputs).backward()
+        return *outputs, torch.cat([item.grad.flatten() for item in network.parameters() if item.grad is not None])
+
+    torch.manual_seed(0)
+    assert_same_as_in_float64(results, make(), torch.randn(1600), tolerance=1e-4)
+    assert products
+
+
+def test_synthesis_autocast_and_function_transforms_are_left_to_torch(kernels, products):
+    conv, x = cpu.Conv1d(8, 8, 5, padding=2), torch.randn(2, 8, 40)
+    with torch.autocast("cpu", torch.bfloat16):
+        assert conv(x).dtype == torch.bfloat16
+    assert torch.func.grad(lambda x: conv(x).sum())(x).shape == x.shape
+    conv.eval()(x)
+    assert not products
+
+
+def test_unless_it_is_switched_on_the_layer_is_a_plain_one(at_any_size, products):
+    conv, x = cpu.Conv1d(8, 8, 5, padding=2), torch.randn(2, 8, 40)
+    with cpu.cpu_kernels():
+        pass
+    expected = F.conv1d(x, conv.weight, conv.bias, padding=2)
+    assert torch.equal(conv(x), expected)
+    assert torch.equal(torch.jit.script(conv)(x), expected)
+    assert not products
+
+
+def test_a_run_uses_it(at_any_size, products, spoken_corpus, tmp_path):
+    run = [f"data.path={spoken_corpus}", f"run_dir={tmp_path}", "size=tiny", "trainer.accelerator=cpu"]
+    brief = ["batch.seconds=3", "trainer.rehearse=false", "trainer.max_steps=1", "trainer.max_restarts=0"]
+    train(load_config("vits_ms", [*run, *brief]))
+    assert products

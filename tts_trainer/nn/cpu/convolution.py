@@ -1,0 +1,124 @@
+"""Convolutions along time, each by the fastest means.
+
+Outputs have the usual shape, but lie in memory as [time, batch, channels]. Elementwise operations keep that order, so
+the next convolution need not transpose them.
+"""
+
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from tts_trainer.nn.cpu.plans import Arrangement, Geometry, Plan
+from tts_trainer.nn.cpu.product import product
+from tts_trainer.nn.cpu.switch import kernels_apply
+from tts_trainer.nn.cpu.unfolded import unfolded_plan
+from tts_trainer.nn.cpu.winograd import MOST_POINTS, winograd_plan
+
+FEWEST_CHANNELS, FEWEST_VALUES = 32, 50_000  # below either, torch is as fast
+
+
+class Conv1d(nn.Conv1d):
+    def forward(self, input: Tensor) -> Tensor:
+        if not torch.jit.is_scripting():  # TorchScript skips a branch of just this form
+            return convolve(self, [input])[0]
+        return self._conv_forward(input, self.weight, self.bias)
+
+
+def convolve(conv: nn.Conv1d | nn.Conv2d, inputs: Sequence[Tensor]) -> list[Tensor]:
+    """`conv` of each input, with its weight computed once. Each output's gradient crosses its own input alone."""
+    weight, bias = conv.weight, conv.bias
+    shape = _geometry(conv, inputs) if conv.training and all(map(kernels_apply, (weight, *inputs))) else None
+    if shape is not None and conv.groups == 1 and min(shape.inputs, shape.outputs) >= FEWEST_CHANNELS:
+        views = (item.view_as(item) for item in (weight, *inputs))  # `_will_engine_execute_node` refuses a leaf
+        outputs = _Products.apply(shape, *views)
+        return [y if bias is None else y.add_(bias.view(-1, *[1] * len(shape.beside))) for y in outputs]
+    if shape is not None and weight.ndim == 3 and conv.groups == shape.inputs > 1:
+        return [_channels_last(x, weight, bias, shape, conv.groups) for x in inputs]
+    return [conv._conv_forward(x, weight, bias) for x in inputs]
+
+
+def _geometry(conv: nn.Conv1d | nn.Conv2d, inputs: Sequence[Tensor]) -> Geometry | None:
+    """If it runs along the time of enough [batch, channels, time], or [batch, channels, time, columns]."""
+    x, (taps, *across) = inputs[0], conv.kernel_size
+    fits = x.ndim == len(across) + 3 and x.shape[1] == conv.in_channels and all(x.shape == y.shape for y in inputs)
+    if not fits or x.numel() < FEWEST_VALUES or conv.padding_mode != "zeros" or taps % 2 == 0:
+        return None
+    batch, channels, length, *columns = x.shape
+    shape = Geometry(channels, conv.out_channels, taps, conv.stride[0], conv.dilation[0], length, (batch, *columns))
+    along_time = not across or (across[0], conv.stride[1], conv.padding[1]) == (1, 1, 0)
+    return shape if along_time and conv.padding[0] == shape.padding else None
+
+
+def _channels_last(x: Tensor, weight: Tensor, bias: Tensor | None, shape: Geometry, groups: int) -> Tensor:
+    """By torch, on an image of [time, batch]."""
+    image = x.permute(1, 2, 0)[None].contiguous(memory_format=torch.channels_last)
+    y = F.conv2d(image, weight[..., None], bias, (shape.stride, 1), (shape.padding, 0), (shape.dilation, 1), groups)
+    return y[0].permute(2, 0, 1)
+
+
+@lru_cache(maxsize=4096)
+def _plan(shape: Geometry, sequences: int) -> Plan:
+    tiled = shape.stride == 1 and 1 < shape.taps < MOST_POINTS
+    return winograd_plan(shape, sequences) if tiled else unfolded_plan(shape)
+
+
+def _spread(arrangement: Arrangement, tensors: Sequence[Tensor]) -> Tensor:
+    return arrangement.spread([x.movedim((2, 1), (0, -1)) for x in tensors])
+
+
+def _collect(arrangement: Arrangement, values: Tensor, count: int) -> list[Tensor]:
+    """`data` is no view to autograd, and has a version of its own, so that a caller may change each in place."""
+    return [arrangement.collect(own).movedim((0, -1), (2, 1)).data for own in values.chunk(count, dim=1)]
+
+
+class _Products(torch.autograd.Function):
+    """It keeps the inputs and the weight for the backward pass, and not their values at the points, which are larger."""
+
+    @staticmethod
+    def forward(ctx: Any, shape: Geometry, weight: Tensor, *inputs: Tensor) -> tuple[Tensor, ...]:
+        ctx.shape, plan = shape, _plan(shape, len(inputs))
+        ctx.save_for_backward(weight, *inputs)
+        ctx.set_materialize_grads(False)
+        values = product(_spread(plan.input, inputs), plan.weight.spread([weight]).mT)
+        return tuple(_collect(plan.output, values, len(inputs)))
+
+    @staticmethod
+    def backward(ctx: Any, *gradients: Tensor | None) -> tuple[Tensor | None, ...]:
+        weight, *inputs = ctx.saved_tensors
+        # `needs_input_grad` is true even for what `backward(inputs=...)` leaves out.
+        of_weight, *of_inputs = (node and torch._C._will_engine_execute_node(node) for node, _ in ctx.next_functions)
+        reached = {place: gradient for place, gradient in enumerate(gradients) if gradient is not None}
+        weight_gradient, input_gradients = None, []
+        if reached:
+            differentiate = _by_torch if torch.is_grad_enabled() else _by_products
+            own = [inputs[place] for place in reached], list(reached.values())
+            weight_gradient, input_gradients = differentiate(ctx.shape, weight, *own, bool(of_weight), any(of_inputs))
+        return None, weight_gradient, *map(dict(zip(reached, input_gradients, strict=False)).get, range(len(inputs)))
+
+
+def _by_products(
+    shape: Geometry, weight: Tensor, inputs: list[Tensor], gradients: list[Tensor], of_weight: bool, of_inputs: bool
+) -> tuple[Tensor | None, list[Tensor]]:
+    plan = _plan(shape, len(inputs))
+    at_points, weight_gradient, input_gradients = _spread(plan.output, gradients), None, []
+    if of_inputs:
+        input_gradients = _collect(plan.input, product(at_points, plan.weight.spread([weight])), len(inputs))
+    if of_weight:
+        weight_gradient = plan.weight.collect(product(at_points.mT, _spread(plan.input, inputs))).view(weight.shape)
+    return weight_gradient, input_gradients
+
+
+def _by_torch(
+    shape: Geometry, weight: Tensor, inputs: list[Tensor], gradients: list[Tensor], *_: bool
+) -> tuple[Tensor | None, list[Tensor]]:
+    """For `create_graph`, as in a gradient penalty: torch's gradients have gradients of their own."""
+    axes = len(shape.beside)
+    geometry = [shape.stride, 1][:axes], [shape.padding, 0][:axes], [shape.dilation, 1][:axes]
+    of_inputs, of_weight, _ = torch.ops.aten.convolution_backward(
+        torch.cat(gradients), torch.cat(inputs), weight, None, *geometry, False, [0] * axes, 1, [True, True, False]
+    )
+    return of_weight, list(of_inputs.chunk(len(inputs)))

@@ -1,0 +1,52 @@
+"""Batches of matrix products between views of any strides, on torch's threads.
+
+torch's own go to MKL, which on AMD's processors reaches a third of the speed, and copies most views.
+"""
+
+import ctypes
+from functools import cache
+
+import torch
+from torch import Tensor
+
+_TORCH = ctypes.CDLL(torch._C.__file__)
+OPERATOR = "tts_trainer::multiply_into"  # so that profilers and FLOP counters see it
+torch.library.define(OPERATOR, "(Tensor(a!) out, Tensor left, Tensor right, bool add) -> ()")
+
+
+def is_supported() -> bool:
+    return torch.backends.cpu.get_cpu_capability().startswith("AVX") and hasattr(_TORCH, "torch_parallel_for")
+
+
+def product(left: Tensor, right: Tensor) -> Tensor:
+    """As `torch.bmm`, without a gradient."""
+    out = left.new_empty(len(left), left.shape[1], right.shape[2])
+    multiply_into(out, left, right)
+    return out
+
+
+def multiply_into(out: Tensor, left: Tensor, right: Tensor, add: bool = False) -> None:
+    """Set `out` to `left @ right`, or add that. It is fastest where the rows of `out` and `right` are contiguous."""
+    torch.ops.tts_trainer.multiply_into.default(out, left, right, add)
+
+
+@torch.library.impl(OPERATOR, "cpu")
+def _multiply_into(out: Tensor, left: Tensor, right: Tensor, add: bool) -> None:
+    (batch, rows, columns), depth = out.shape, left.shape[2]
+    fit = left.shape == (batch, rows, depth) and right.shape == (batch, depth, columns) and depth > 0
+    if not fit or not out.dtype == left.dtype == right.dtype == torch.float32:  # the kernel checks nothing
+        raise ValueError(f"cannot multiply {left.shape} by {right.shape} into {out.shape}, or not all are float32")
+    if not out.numel():
+        return
+    shares = torch.get_num_threads()
+    views = (number for view in (out, left, right) for number in (view.data_ptr(), *view.stride()))
+    arguments = (ctypes.c_int64 * 18)(*views, batch, rows, depth, columns, add, shares)
+    if _TORCH.torch_parallel_for(*map(ctypes.c_int64, (0, shares, 1)), _kernel(), arguments):
+        raise RuntimeError("torch could not run a matrix product on its threads")
+
+
+@cache
+def _kernel() -> ctypes.c_void_p:
+    from tts_trainer.nn.cpu.kernel import compiled  # numba is slow to import, and synthesis never needs it
+
+    return ctypes.c_void_p(compiled.address)

@@ -1,0 +1,100 @@
+"""A convolution with fewer multiplications (Lavin and Gray 2015, arXiv:1509.09308).
+
+A convolution is a product of polynomials. Evaluated at 8 points, it gives a tile of 4 outputs of a 5-tap kernel for 8
+multiplications in place of 20, and its gradients save as much.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from tts_trainer.nn.cpu.plans import Arrangement, Geometry, Plan, pad_time
+from tts_trainer.nn.cpu.product import multiply_into, product
+
+MOST_POINTS = 14  # the rounding grows with them: to 2e-5 of the output here, from 1e-6 at 8
+# At each point, what a value and a weight cost to transform and to move, in multiplications.
+VALUE_COST, WEIGHT_COST = 30, 60
+
+
+def winograd_plan(shape: Geometry, sequences: int) -> Plan:
+    """With the size of tile that costs least."""
+
+    def cost(step: int) -> float:
+        rows, weights = sequences * _tile_count(shape, step) * _rows_of_a_tile(shape), shape.inputs * shape.outputs
+        at_a_point = rows * (weights + VALUE_COST * (shape.inputs + shape.outputs)) + WEIGHT_COST * weights
+        return (shape.taps + step - 1) * at_a_point
+
+    step = min(range(1, MOST_POINTS - shape.taps + 2), key=cost)
+    points = shape.taps + step - 1
+    matrices = np.linalg.inv(_evaluation(points, points)).T, _evaluation(points, shape.taps), _evaluation(points, step)
+    input, weight, output = (torch.from_numpy(np.ascontiguousarray(item, np.float32)) for item in matrices)
+    return Plan(_Tiles(input, shape, step, shape.padding), _Taps(weight), _Tiles(output, shape, step, 0))
+
+
+def _evaluation(points: int, coefficients: int) -> np.ndarray:
+    """From a polynomial's coefficients to its values at the tangents of some angles, each scaled to stay finite."""
+    even = np.pi * np.arange(points)[:, None] / points
+    angles, powers = even + 0.1 * np.sin(4 * even), np.arange(coefficients)  # drawn towards 1 and -1, they round least
+    return np.sin(angles) ** powers * np.cos(angles) ** powers[::-1]
+
+
+def _tile_count(shape: Geometry, step: int) -> int:
+    return math.ceil(shape.length / (step * shape.dilation))
+
+
+def _rows_of_a_tile(shape: Geometry) -> int:
+    """A dilated convolution is several plain ones side by side."""
+    return shape.dilation * math.prod(shape.beside)
+
+
+@dataclass(frozen=True)
+class _Taps(Arrangement):
+    matrix: Tensor  # [points, taps]
+
+    def spread(self, tensors: list[Tensor]) -> Tensor:
+        (weight,) = tensors
+        return product(self.matrix[None], weight.reshape(1, -1, weight.shape[2]).mT).view(-1, *weight.shape[:2])
+
+    def collect(self, values: Tensor) -> Tensor:
+        weight = values.new_empty(*values.shape[1:], self.matrix.shape[1])
+        multiply_into(weight.flatten(0, 1).T[None], self.matrix.T[None], values.flatten(1)[None])
+        return weight
+
+
+class _Tiles(Arrangement):
+    """Tiles are as wide as the matrix, [points, places], and begin `step` places apart."""
+
+    def __init__(self, matrix: Tensor, shape: Geometry, step: int, padding: int) -> None:
+        self.shape, self.step, self.padding = shape, step, padding
+        self.tiles, self.places = _tile_count(shape, step), matrix.shape[1]
+        self.matrices = matrix.expand(self.tiles, -1, -1)
+        self.padded_length = ((self.tiles - 1) * step + self.places) * shape.dilation
+
+    def spread(self, tensors: list[Tensor]) -> Tensor:
+        rows = self.tiles * _rows_of_a_tile(self.shape)
+        values = tensors[0].new_empty(self.matrices.shape[1], len(tensors) * rows, tensors[0].shape[-1])
+        for own, sequence in zip(values.split(rows, dim=1), tensors, strict=True):
+            exact = len(sequence) == self.padded_length
+            padded = sequence.contiguous() if exact else pad_time(sequence, self.padding, self.padded_length)
+            multiply_into(self._by_tile(own), self.matrices, self._windows(padded))
+        return values
+
+    def collect(self, values: Tensor) -> Tensor:
+        apart = math.ceil(self.places / self.step)  # tiles this far apart do not overlap
+        new = values.new_zeros if apart > 1 else values.new_empty
+        padded = new(self.padded_length, *self.shape.beside, values.shape[2])
+        views = self._windows(padded), self.matrices.mT, self._by_tile(values)
+        for first in range(apart):
+            multiply_into(*(view[first::apart] for view in views), add=apart > 1)
+        return padded[self.padding : self.padding + self.shape.length]
+
+    def _windows(self, padded: Tensor) -> Tensor:
+        """[tiles, places, all that lies at a place]."""
+        size = _rows_of_a_tile(self.shape) * padded.shape[-1]
+        return padded.as_strided((self.tiles, self.places, size), (self.step * size, size, 1))
+
+    def _by_tile(self, values: Tensor) -> Tensor:
+        return values.view(len(values), self.tiles, -1).transpose(0, 1)
