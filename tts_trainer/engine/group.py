@@ -17,6 +17,7 @@ from torch import Tensor
 
 from tts_trainer.engine.cluster import Placement
 from tts_trainer.engine.faults import understood
+from tts_trainer.engine.shared_sum import SharedSum
 from tts_trainer.errors import TrainerError
 
 T = TypeVar("T")
@@ -29,6 +30,7 @@ class Group:
 
     def __init__(self, rank: int = 0, ranks: int = 1, host_group: Any = None) -> None:
         self.rank, self.ranks, self._host_group = rank, ranks, host_group
+        self.shared_sum: SharedSum | None = None
 
     @property
     def is_leader(self) -> bool:
@@ -63,16 +65,22 @@ class Group:
         """Sum over the ranks, in a few flat buckets. A missing gradient counts as zero."""
         if self.ranks == 1:
             return
+        if self.shared_sum is not None:
+            self.shared_sum.add_up([_contiguous_gradient(item) for item in parameters])
+            return
         reductions = []
         for bucket in _buckets(parameters):
-            flat = torch.cat(
-                [(torch.zeros_like(item) if item.grad is None else item.grad).flatten() for item in bucket]
-            )
+            flat = torch.cat([_contiguous_gradient(item).view(-1) for item in bucket])
             for item, piece in zip(bucket, flat.split([item.numel() for item in bucket]), strict=True):
                 item.grad = piece.view(item.shape)
             reductions.append(dist.all_reduce(flat, async_op=True))
         for reduction in reductions:
             reduction.wait()
+
+
+def _contiguous_gradient(parameter: Tensor) -> Tensor:
+    parameter.grad = parameter.new_zeros(parameter.shape) if parameter.grad is None else parameter.grad.contiguous()
+    return parameter.grad
 
 
 def _buckets(parameters: Sequence[Tensor]) -> Iterator[list[Tensor]]:
@@ -115,8 +123,11 @@ def join_group(placement: Placement, device: torch.device, timeout_seconds: floa
     )
     host_group = dist.new_group(backend="gloo", timeout=timeout) if nccl else None
     _first_reduction(device, placement.ranks, min(timeout_seconds, FIRST_CONTACT_SECONDS))
+    group = Group(placement.rank, placement.ranks, host_group)
+    if device.type == "cpu" and sys.platform == "linux" and placement.local_ranks == placement.ranks:
+        group.shared_sum = SharedSum.connect(group.rank, group.ranks, group.gather)
     try:
-        yield Group(placement.rank, placement.ranks, host_group)
+        yield group
     except (TrainerError, SystemExit):
         if not nccl:
             dist.destroy_process_group()

@@ -11,6 +11,7 @@ from torch.nn import functional as F
 from torch.nn.utils.parametrizations import weight_norm
 
 from tts_trainer.models.vits.speaker import add_speaker, speaker_projection
+from tts_trainer.nn import cpu
 from tts_trainer.nn.layers import same_conv
 
 SLOPE = 0.1
@@ -38,7 +39,9 @@ class Stage(nn.Module):
         super().__init__()
         if kernel < stride or (kernel - stride) % 2:
             raise ValueError(f"an upsampling kernel ({kernel}) must exceed its stride ({stride}) by an even number")
-        self.upsample = weight_norm(nn.ConvTranspose1d(channels, channels // 2, kernel, stride, (kernel - stride) // 2))
+        self.upsample = weight_norm(
+            cpu.ConvTranspose1d(channels, channels // 2, kernel, stride, (kernel - stride) // 2)
+        )
         self.blocks = nn.ModuleList(blocks)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -71,7 +74,7 @@ class HifiGanDecoder(nn.Module):
             blocks = [ResidualBlock(channels // 2, size, dilations, paired_convs) for size, dilations in shapes]
             self.stages.append(Stage(channels, stride, kernel, blocks))
             channels //= 2
-        self.output = nn.Conv1d(channels, 1, 7, padding=3, bias=False)
+        self.output = cpu.Conv1d(channels, 1, 7, padding=3, bias=False)
 
     def forward(self, latent: Tensor, speaker: Tensor | None) -> Tensor:
         """[batch, channels, frames] -> [batch, 1, frames * hop_length]."""

@@ -22,10 +22,9 @@ class WaveNet(nn.Module):
         conditions = None if self.speaker is None else self.speaker(speaker).chunk(len(self.gates), dim=1)
         output, mask = torch.zeros_like(x), mask.to(x.dtype)  # a product with booleans is slow
         for layer, (gate, mixer) in enumerate(zip(self.gates, self.mixers, strict=True)):
-            content, opening = (gate(x) if conditions is None else gate(x) + conditions[layer]).chunk(2, dim=1)
-            skip = mixer(content.tanh() * opening.sigmoid())
+            skip = mixer(cpu.gated_tanh(gate(x) if conditions is None else gate(x) + conditions[layer]))
             if layer < len(self.gates) - 1:
-                residual, skip = skip.chunk(2, dim=1)
+                residual, skip = cpu.halves(skip)
                 x = (x + residual) * mask
             output = output + skip
         return output * mask

@@ -6,14 +6,14 @@ the next convolution need not transpose them.
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
+from typing import Any, no_type_check
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tts_trainer.nn.cpu.plans import Arrangement, Geometry, Plan
-from tts_trainer.nn.cpu.product import product
+from tts_trainer.nn.cpu.product import multiply_into
 from tts_trainer.nn.cpu.switch import kernels_apply
 from tts_trainer.nn.cpu.unfolded import unfolded_plan
 from tts_trainer.nn.cpu.winograd import MOST_POINTS, winograd_plan
@@ -28,16 +28,33 @@ class Conv1d(nn.Conv1d):
         return self._conv_forward(input, self.weight, self.bias)
 
 
+class ConvTranspose1d(nn.ConvTranspose1d):
+    @no_type_check  # torch types these attributes otherwise than its functions take them
+    def forward(self, input: Tensor, output_size: list[int] | None = None) -> Tensor:
+        if not torch.jit.is_scripting():  # noqa: SIM102
+            if self.training and kernels_apply(input) and input.ndim == 3 and output_size is None:
+                geometry = (*self.stride, 1), (*self.padding, 0), (*self.output_padding, 0), self.groups
+                y = F.conv_transpose2d(
+                    _as_image(input), self.weight[..., None], self.bias, *geometry, (*self.dilation, 1)
+                )
+                return _from_image(y)
+        extra = self._output_padding(input, output_size, self.stride, self.padding, self.kernel_size, 1, self.dilation)
+        return F.conv_transpose1d(
+            input, self.weight, self.bias, self.stride, self.padding, extra, self.groups, self.dilation
+        )
+
+
 def convolve(conv: nn.Conv1d | nn.Conv2d, inputs: Sequence[Tensor]) -> list[Tensor]:
     """`conv` of each input, with its weight computed once. Each output's gradient crosses its own input alone."""
     weight, bias = conv.weight, conv.bias
     shape = _geometry(conv, inputs) if conv.training and all(map(kernels_apply, (weight, *inputs))) else None
-    if shape is not None and conv.groups == 1 and min(shape.inputs, shape.outputs) >= FEWEST_CHANNELS:
+    if shape is not None and conv.groups == 1 and max(shape.inputs, shape.outputs) >= FEWEST_CHANNELS:
         views = (item.view_as(item) for item in (weight, *inputs))  # `_will_engine_execute_node` refuses a leaf
         outputs = _Products.apply(shape, *views)
         return [y if bias is None else y.add_(bias.view(-1, *[1] * len(shape.beside))) for y in outputs]
-    if shape is not None and weight.ndim == 3 and conv.groups == shape.inputs > 1:
-        return [_channels_last(x, weight, bias, shape, conv.groups) for x in inputs]
+    if shape is not None and weight.ndim == 3 and conv.groups > 1:
+        geometry = (shape.stride, 1), (shape.padding, 0), (shape.dilation, 1), conv.groups
+        return [_from_image(F.conv2d(_as_image(x), weight[..., None], bias, *geometry)) for x in inputs]
     return [conv._conv_forward(x, weight, bias) for x in inputs]
 
 
@@ -45,7 +62,8 @@ def _geometry(conv: nn.Conv1d | nn.Conv2d, inputs: Sequence[Tensor]) -> Geometry
     """If it runs along the time of enough [batch, channels, time], or [batch, channels, time, columns]."""
     x, (taps, *across) = inputs[0], conv.kernel_size
     fits = x.ndim == len(across) + 3 and x.shape[1] == conv.in_channels and all(x.shape == y.shape for y in inputs)
-    if not fits or x.numel() < FEWEST_VALUES or conv.padding_mode != "zeros" or taps % 2 == 0:
+    values = x.numel() * max(1, conv.out_channels // conv.in_channels)
+    if not fits or values < FEWEST_VALUES or conv.padding_mode != "zeros" or taps % 2 == 0:
         return None
     batch, channels, length, *columns = x.shape
     shape = Geometry(channels, conv.out_channels, taps, conv.stride[0], conv.dilation[0], length, (batch, *columns))
@@ -53,11 +71,13 @@ def _geometry(conv: nn.Conv1d | nn.Conv2d, inputs: Sequence[Tensor]) -> Geometry
     return shape if along_time and conv.padding[0] == shape.padding else None
 
 
-def _channels_last(x: Tensor, weight: Tensor, bias: Tensor | None, shape: Geometry, groups: int) -> Tensor:
-    """By torch, on an image of [time, batch]."""
-    image = x.permute(1, 2, 0)[None].contiguous(memory_format=torch.channels_last)
-    y = F.conv2d(image, weight[..., None], bias, (shape.stride, 1), (shape.padding, 0), (shape.dilation, 1), groups)
-    return y[0].permute(2, 0, 1)
+def _as_image(x: Tensor) -> Tensor:
+    """[1, channels, time, batch]. With the channels last, torch's convolutions keep our order in memory."""
+    return x.permute(2, 0, 1).contiguous()[None].permute(0, 3, 1, 2)
+
+
+def _from_image(image: Tensor) -> Tensor:
+    return image.permute(0, 2, 3, 1).squeeze(0).permute(1, 2, 0)
 
 
 @lru_cache(maxsize=4096)
@@ -76,14 +96,17 @@ def _collect(arrangement: Arrangement, values: Tensor, count: int) -> list[Tenso
 
 
 class _Products(torch.autograd.Function):
-    """It keeps the inputs and the weight for the backward pass, and not their values at the points, which are larger."""
+    """The backward pass keeps the inputs and the weight, and not their values at the points, which are larger."""
 
     @staticmethod
     def forward(ctx: Any, shape: Geometry, weight: Tensor, *inputs: Tensor) -> tuple[Tensor, ...]:
         ctx.shape, plan = shape, _plan(shape, len(inputs))
         ctx.save_for_backward(weight, *inputs)
         ctx.set_materialize_grads(False)
-        values = product(_spread(plan.input, inputs), plan.weight.spread([weight]).mT)
+        at_points = _spread(plan.input, inputs)
+        values = plan.output.room(*at_points.shape[:2], shape.outputs)
+        for own, kernels in zip(values.split(plan.block, dim=2), weight.split(plan.block), strict=True):
+            multiply_into(own, at_points, plan.weight.spread([kernels]).mT)
         return tuple(_collect(plan.output, values, len(inputs)))
 
     @staticmethod
@@ -92,7 +115,8 @@ class _Products(torch.autograd.Function):
         # `needs_input_grad` is true even for what `backward(inputs=...)` leaves out.
         of_weight, *of_inputs = (node and torch._C._will_engine_execute_node(node) for node, _ in ctx.next_functions)
         reached = {place: gradient for place, gradient in enumerate(gradients) if gradient is not None}
-        weight_gradient, input_gradients = None, []
+        weight_gradient: Tensor | None = None
+        input_gradients: list[Tensor] = []
         if reached:
             differentiate = _by_torch if torch.is_grad_enabled() else _by_products
             own = [inputs[place] for place in reached], list(reached.values())
@@ -104,12 +128,29 @@ def _by_products(
     shape: Geometry, weight: Tensor, inputs: list[Tensor], gradients: list[Tensor], of_weight: bool, of_inputs: bool
 ) -> tuple[Tensor | None, list[Tensor]]:
     plan = _plan(shape, len(inputs))
-    at_points, weight_gradient, input_gradients = _spread(plan.output, gradients), None, []
-    if of_inputs:
-        input_gradients = _collect(plan.input, product(at_points, plan.weight.spread([weight])), len(inputs))
-    if of_weight:
-        weight_gradient = plan.weight.collect(product(at_points.mT, _spread(plan.input, inputs))).view(weight.shape)
-    return weight_gradient, input_gradients
+    blocks = _spread(plan.output, gradients).split(plan.block, dim=2)
+    return (
+        _weight_gradient(plan, blocks, _spread(plan.input, inputs)).view(weight.shape) if of_weight else None,
+        _collect(plan.input, _input_gradient(plan, blocks, weight), len(inputs)) if of_inputs else [],
+    )
+
+
+def _weight_gradient(plan: Plan, blocks: Sequence[Tensor], at_points: Tensor) -> Tensor:
+    parts = []
+    for block in blocks:
+        values = plan.weight.room(len(block), block.shape[2], at_points.shape[2])
+        multiply_into(values, block.mT, at_points)
+        parts.append(plan.weight.collect(values))
+    return parts[0] if len(parts) == 1 else torch.cat(parts)
+
+
+def _input_gradient(plan: Plan, blocks: Sequence[Tensor], weight: Tensor) -> Tensor:
+    for number, (block, own) in enumerate(zip(blocks, weight.split(plan.block), strict=True)):
+        kernels = plan.weight.spread([own])
+        if not number:
+            total = plan.input.room(*block.shape[:2], kernels.shape[2])
+        multiply_into(total, block, kernels, add=number > 0)
+    return total
 
 
 def _by_torch(

@@ -109,9 +109,14 @@ def _pack(panel: int, right: Any, item: int, level: int, column: int, depth: int
     if width < LANES:
         for place in range(depth * LANES):
             target[place] = 0
-    for row in range(depth):
+    if depth < LANES:
+        for row in range(depth):
+            for lane in range(width):
+                target[row * LANES + lane] = source[row * right[2] + lane * right[3]]
+    else:
         for lane in range(width):
-            target[row * LANES + lane] = source[row * right[2] + lane * right[3]]
+            for row in range(depth):
+                target[row * LANES + lane] = source[row * right[2] + lane * right[3]]
 
 
 @numba.njit(inline="always")

@@ -35,6 +35,10 @@ class Arrangement(ABC):
     """How a tensor enters the products. `collect` is the transpose of `spread`, and so also its gradient."""
 
     @abstractmethod
+    def room(self, *shape: int) -> Tensor:
+        """Where to put what `collect` will read."""
+
+    @abstractmethod
     def spread(self, tensors: list[Tensor]) -> Tensor:
         """-> [points, the rows of each in turn, depth]."""
 
@@ -48,9 +52,14 @@ class Plan:
     input: Arrangement
     weight: Arrangement
     output: Arrangement
+    block: int  # output channels at a time
 
 
-def pad_time(sequence: Tensor, before: int, length: int) -> Tensor:
-    padded, end = sequence.new_empty(length, *sequence.shape[1:]), before + len(sequence)
-    padded[:before], padded[before:end], padded[end:] = 0, sequence, 0
+def stretch(sequence: Tensor, start: int, length: int) -> Tensor:
+    """Of its time, contiguous, and with zeros where it reaches past either end."""
+    inside = sequence[max(start, 0) : start + length]
+    if len(inside) == length:
+        return inside.contiguous()
+    padded, before = sequence.new_empty(length, *sequence.shape[1:]), max(-start, 0)
+    padded[:before], padded[before : before + len(inside)], padded[before + len(inside) :] = 0, inside, 0
     return padded

@@ -27,14 +27,16 @@ def product(left: Tensor, right: Tensor) -> Tensor:
 
 def multiply_into(out: Tensor, left: Tensor, right: Tensor, add: bool = False) -> None:
     """Set `out` to `left @ right`, or add that. It is fastest where the rows of `out` and `right` are contiguous."""
-    torch.ops.tts_trainer.multiply_into.default(out, left, right, add)
+    watched = torch._C._len_torch_dispatch_stack() or torch.autograd._profiler_enabled()
+    (torch.ops.tts_trainer.multiply_into.default if watched else _multiply_into)(out, left, right, add)
 
 
-@torch.library.impl(OPERATOR, "cpu")
 def _multiply_into(out: Tensor, left: Tensor, right: Tensor, add: bool) -> None:
     (batch, rows, columns), depth = out.shape, left.shape[2]
     fit = left.shape == (batch, rows, depth) and right.shape == (batch, depth, columns) and depth > 0
-    if not fit or not out.dtype == left.dtype == right.dtype == torch.float32:  # the kernel checks nothing
+    if not fit or not all(
+        view.is_cpu and view.dtype == torch.float32 for view in (out, left, right)
+    ):  # the kernel checks nothing
         raise ValueError(f"cannot multiply {left.shape} by {right.shape} into {out.shape}, or not all are float32")
     if not out.numel():
         return
@@ -43,6 +45,9 @@ def _multiply_into(out: Tensor, left: Tensor, right: Tensor, add: bool) -> None:
     arguments = (ctypes.c_int64 * 18)(*views, batch, rows, depth, columns, add, shares)
     if _TORCH.torch_parallel_for(*map(ctypes.c_int64, (0, shares, 1)), _kernel(), arguments):
         raise RuntimeError("torch could not run a matrix product on its threads")
+
+
+torch.library.impl(OPERATOR, "cpu", _multiply_into)
 
 
 @cache

@@ -6,21 +6,24 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from tts_trainer.nn.cpu.plans import Arrangement, Geometry, Plan, pad_time
+from tts_trainer.nn.cpu.plans import Arrangement, Geometry, Plan, stretch
+from tts_trainer.nn.cpu.scratch import scratch
 
 
 def unfolded_plan(shape: Geometry) -> Plan:
     output = _Rows((shape.output_length, *shape.beside), (shape.outputs,))
-    input = (
-        _Rows((shape.length, *shape.beside), (shape.inputs,)) if shape.taps == shape.stride == 1 else _Windows(shape)
-    )
-    return Plan(input, _Rows((shape.outputs,), (shape.inputs, shape.taps)), output)
+    pointwise = shape.taps == shape.stride == 1
+    input = _Rows((shape.length, *shape.beside), (shape.inputs,)) if pointwise else _Windows(shape)
+    return Plan(input, _Rows((shape.outputs,), (shape.inputs, shape.taps)), output, shape.outputs)
 
 
 @dataclass(frozen=True)
 class _Rows(Arrangement):
     rows: tuple[int, ...]
     depth: tuple[int, ...]
+
+    def room(self, *shape: int) -> Tensor:
+        return torch.empty(shape, dtype=torch.float32, device="cpu")
 
     def spread(self, tensors: list[Tensor]) -> Tensor:
         joined = tensors[0] if len(tensors) == 1 else torch.stack(tensors)
@@ -34,11 +37,14 @@ class _Rows(Arrangement):
 class _Windows(Arrangement):
     shape: Geometry
 
+    def room(self, *shape: int) -> Tensor:
+        return scratch("input", *shape)
+
     def spread(self, tensors: list[Tensor]) -> Tensor:
         shape = self.shape
-        windows = tensors[0].new_empty(len(tensors), shape.output_length, *shape.beside, shape.inputs, shape.taps)
+        windows = self.room(len(tensors), shape.output_length, *shape.beside, shape.inputs, shape.taps)
         for own, sequence in zip(windows, tensors, strict=True):
-            padded = pad_time(sequence, shape.padding, shape.length + 2 * shape.padding)
+            padded = stretch(sequence, -shape.padding, shape.length + 2 * shape.padding)
             for tap in range(shape.taps):
                 own[..., tap] = self._read_by(tap, padded)
         return windows.view(1, -1, shape.inputs * shape.taps)
