@@ -14,7 +14,7 @@ import torch.distributed as dist
 from torch import Tensor
 
 logger = logging.getLogger(__name__)
-SLOT_BYTES = 2**22  # small enough to stay in the cache
+SLOT_BYTES = 2**24  # each slotful costs a barrier, of nearly a millisecond
 
 
 class SharedSum:

@@ -10,13 +10,15 @@ from typing import Any
 
 import numba
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
 from numba.core.codegen import get_host_cpu_features
-from numba.extending import intrinsic
 
+intrinsic: Any = extending.intrinsic  # its own type expects callers to pass the first argument
+
+_FEATURES = getattr(numba.config, "CPU_FEATURES", None) or get_host_cpu_features()
 # A panel is two registers wide, and the sums of its rows fit the 32 registers of AVX-512 or the 16 of AVX2.
-LANES, ROWS_AT_ONCE = (32, 8) if "+avx512f" in (numba.config.CPU_FEATURES or get_host_cpu_features()) else (16, 6)
+LANES, ROWS_AT_ONCE = (32, 8) if "+avx512f" in _FEATURES else (16, 6)
 PANEL_DEPTH, BAND_ROWS = 256, 768
 _FLOATS, _VECTOR, _INTEGER = ir.FloatType().as_pointer(), ir.VectorType(ir.FloatType(), LANES), ir.IntType(32)
 
