@@ -21,9 +21,18 @@ def crop(sequence: Tensor, starts: Tensor, size: int) -> Tensor:
 
 def same_conv(inputs: int, outputs: int, kernel: int, dilation: int = 1, groups: int = 1) -> nn.Conv1d:
     """A convolution of odd kernel size that keeps the length."""
+    return nn.Conv1d(inputs, outputs, kernel, padding=_padding(kernel, dilation), dilation=dilation, groups=groups)
+
+
+def fast_conv(inputs: int, outputs: int, kernel: int, dilation: int = 1, groups: int = 1) -> nn.Conv1d:
+    """`same_conv`, by the CPU kernels where they apply. Its output is then not contiguous."""
+    return cpu.Conv1d(inputs, outputs, kernel, padding=_padding(kernel, dilation), dilation=dilation, groups=groups)
+
+
+def _padding(kernel: int, dilation: int) -> int:
     if kernel % 2 == 0:
         raise ValueError(f"a kernel size must be odd, not {kernel}")
-    return cpu.Conv1d(inputs, outputs, kernel, padding=dilation * (kernel - 1) // 2, dilation=dilation, groups=groups)
+    return dilation * (kernel - 1) // 2
 
 
 def zeroed(conv: nn.Conv1d) -> nn.Conv1d:

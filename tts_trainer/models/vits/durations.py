@@ -13,7 +13,7 @@ from torch.nn import functional as F
 from tts_trainer.models.vits.speaker import add_speaker, speaker_projection
 from tts_trainer.models.vits.spline import Spline
 from tts_trainer.nn import cpu
-from tts_trainer.nn.layers import ChannelNorm, same_conv, zeroed
+from tts_trainer.nn.layers import ChannelNorm, fast_conv, zeroed
 from tts_trainer.precision import at_least_float32, full_precision
 
 SPLINE_BINS = 10
@@ -22,7 +22,7 @@ SPLINE_BINS = 10
 class SeparableLayer(nn.Module):
     def __init__(self, channels: int, kernel: int, dilation: int, dropout: float) -> None:
         super().__init__()
-        self.depthwise = same_conv(channels, channels, kernel, dilation, groups=channels)
+        self.depthwise = fast_conv(channels, channels, kernel, dilation, groups=channels)
         self.depthwise_norm = ChannelNorm(channels)
         self.pointwise = cpu.Conv1d(channels, channels, 1)
         self.pointwise_norm = ChannelNorm(channels)
@@ -152,7 +152,7 @@ class DeterministicDurationPredictor(nn.Module):
     def __init__(self, channels: int, inner_channels: int, kernel: int, dropout: float, speaker_channels: int) -> None:
         super().__init__()
         self.speaker = speaker_projection(speaker_channels, channels)
-        self.convs = nn.ModuleList(same_conv(inputs, inner_channels, kernel) for inputs in (channels, inner_channels))
+        self.convs = nn.ModuleList(fast_conv(inputs, inner_channels, kernel) for inputs in (channels, inner_channels))
         self.norms = nn.ModuleList(ChannelNorm(inner_channels) for _ in self.convs)
         self.dropout = cpu.Dropout(dropout)
         self.output = cpu.Conv1d(inner_channels, 1, 1)

@@ -12,7 +12,7 @@ from torch.nn.utils.parametrizations import weight_norm
 
 from tts_trainer.models.vits.speaker import add_speaker, speaker_projection
 from tts_trainer.nn import cpu
-from tts_trainer.nn.layers import same_conv
+from tts_trainer.nn.layers import fast_conv
 
 SLOPE = 0.1
 
@@ -22,8 +22,8 @@ class ResidualBlock(nn.Module):
 
     def __init__(self, channels: int, kernel: int, dilations: Sequence[int], paired: bool) -> None:
         super().__init__()
-        self.dilated = nn.ModuleList(weight_norm(same_conv(channels, channels, kernel, step)) for step in dilations)
-        self.plain = nn.ModuleList(weight_norm(same_conv(channels, channels, kernel)) for _ in dilations if paired)
+        self.dilated = nn.ModuleList(weight_norm(fast_conv(channels, channels, kernel, step)) for step in dilations)
+        self.plain = nn.ModuleList(weight_norm(fast_conv(channels, channels, kernel)) for _ in dilations if paired)
 
     def forward(self, x: Tensor) -> Tensor:
         for unit, dilated in enumerate(self.dilated):
@@ -66,7 +66,7 @@ class HifiGanDecoder(nn.Module):
         if len(strides) != len(upsample_kernels) or len(block_kernels) != len(block_dilations):
             raise ValueError("give one of upsample_kernels for each stride, and of block_dilations for each kernel")
         self.hop_length = math.prod(strides)
-        self.input = same_conv(latent_channels, channels, 7)
+        self.input = fast_conv(latent_channels, channels, 7)
         self.speaker = speaker_projection(speaker_channels, channels)
         self.stages = nn.ModuleList()
         for stride, kernel in zip(strides, upsample_kernels, strict=True):
@@ -81,4 +81,4 @@ class HifiGanDecoder(nn.Module):
         x = add_speaker(self.input(latent), self.speaker, speaker)
         for stage in self.stages:
             x = stage(x)
-        return self.output(F.leaky_relu(x, 0.01)).tanh()
+        return self.output(F.leaky_relu(x, 0.01)).contiguous().tanh()

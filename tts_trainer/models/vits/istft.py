@@ -13,14 +13,14 @@ from torch.nn import functional as F
 
 from tts_trainer.audio.spectra import InverseStft
 from tts_trainer.models.vits.speaker import add_speaker, speaker_projection
-from tts_trainer.nn.layers import ChannelNorm, same_conv
+from tts_trainer.nn.layers import ChannelNorm, fast_conv
 from tts_trainer.precision import at_least_float32
 
 
 class ConvNextBlock(nn.Module):
     def __init__(self, channels: int, inner_channels: int, kernel: int, scale: float) -> None:
         super().__init__()
-        self.depthwise = same_conv(channels, channels, kernel, groups=channels)
+        self.depthwise = fast_conv(channels, channels, kernel, groups=channels)
         self.norm = nn.LayerNorm(channels)
         self.expand = nn.Linear(channels, inner_channels)
         self.contract = nn.Linear(inner_channels, channels)
@@ -47,7 +47,7 @@ class IstftDecoder(nn.Module):
         super().__init__()
         self.hop_length = spectra_per_frame * fft_hop
         self.spectra_per_frame = spectra_per_frame
-        self.input = same_conv(latent_channels, channels, kernel)
+        self.input = fast_conv(latent_channels, channels, kernel)
         self.speaker = speaker_projection(speaker_channels, channels)
         self.blocks = nn.Sequential(
             *(ConvNextBlock(channels, expansion * channels, kernel, 1 / layers) for _ in range(layers))

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tts_trainer.nn import cpu
-from tts_trainer.nn.layers import ChannelNorm, same_conv
+from tts_trainer.nn.layers import ChannelNorm, fast_conv
 
 
 class RelativeAttention(nn.Module):
@@ -50,8 +50,8 @@ class EncoderLayer(nn.Module):
         super().__init__()
         self.attention = RelativeAttention(channels, heads, window, dropout)
         self.attention_norm = ChannelNorm(channels)
-        self.expand = same_conv(channels, inner_channels, kernel)
-        self.contract = same_conv(inner_channels, channels, kernel)
+        self.expand = fast_conv(channels, inner_channels, kernel)
+        self.contract = fast_conv(inner_channels, channels, kernel)
         self.feed_forward_norm = ChannelNorm(channels)
         self.dropout = cpu.Dropout(dropout)
 

@@ -6,13 +6,13 @@ from torch.nn.utils.parametrizations import weight_norm
 
 from tts_trainer.models.vits.speaker import speaker_projection
 from tts_trainer.nn import cpu
-from tts_trainer.nn.layers import same_conv
+from tts_trainer.nn.layers import fast_conv
 
 
 class WaveNet(nn.Module):
     def __init__(self, channels: int, kernel: int, layers: int, speaker_channels: int) -> None:
         super().__init__()
-        self.gates = nn.ModuleList(weight_norm(same_conv(channels, 2 * channels, kernel)) for _ in range(layers))
+        self.gates = nn.ModuleList(weight_norm(fast_conv(channels, 2 * channels, kernel)) for _ in range(layers))
         widths = [2 * channels] * (layers - 1) + [channels]  # a residual and a skip; the last has only the skip
         self.mixers = nn.ModuleList(weight_norm(cpu.Conv1d(channels, width, 1)) for width in widths)
         projection = speaker_projection(speaker_channels, 2 * channels * layers)
