@@ -35,6 +35,7 @@ trainer:
   stall_seconds: 600  # a rank that is silent for this long counts as dead
   rehearse: true  # try the largest shard, every phase, validation and a save before a new run
   compile: false  # torch.compile the largest networks
+  cpu_kernels: auto  # faster convolutions on x86; auto is true unless the run has classes of your own
   profile_steps: 0  # trace this many steps into run_dir/traces
   average_decay: null  # such as 0.999: the saved voice is then a running average of the weights
 

@@ -5,8 +5,11 @@ import copy
 import pytest
 import torch
 from torch import nn
+from torch._subclasses import FakeTensorMode
 from torch.nn import functional as F
 
+from tests.models.vits.batches import batch_of
+from tests.support import objective_of, step_of, stepper_on
 from tts_trainer import load_config, train
 from tts_trainer.models.vits.hifigan import HifiGanDecoder
 from tts_trainer.models.vits.text_encoder import TextEncoder
@@ -97,6 +100,42 @@ def test_a_gradient_penalty_reaches_the_weights(stride, kernels):
         return torch.autograd.grad(slope.square().sum(), [x, *conv.parameters()])
 
     assert_same_as_in_float64(results, cpu.Conv1d(9, 7, 5, stride, 2), torch.randn(2, 9, 30))
+
+
+@pytest.mark.parametrize("taps", [1, 5])
+def test_gradients_without_memory_of_their_own(taps, kernels):
+    def results(conv, x):
+        y = conv(x)
+        (zeros,) = torch.autograd.grad(y.sgn().sum(), x, retain_graph=True)
+        return zeros, *torch.autograd.grad(y, x, torch.stack([y, y.square()]), is_grads_batched=True)
+
+    assert_same_as_in_float64(results, cpu.Conv1d(9, 7, taps, padding=taps // 2), torch.randn(2, 9, 30))
+
+
+def test_fake_tensors_and_empty_batches_are_left_to_torch(kernels, products):
+    with FakeTensorMode():
+        assert cpu.Conv1d(8, 6, 5, padding=2)(torch.empty(2, 8, 40)).shape == (2, 6, 40)
+    assert cpu.ConvTranspose1d(8, 6, 4, 2, 1)(torch.empty(0, 8, 5)).shape == (0, 6, 10)
+    assert not products
+
+
+def test_without_numbas_compiler_torch_does_the_work(at_any_size, products, monkeypatch):
+    monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
+    with cpu.cpu_kernels():
+        cpu.Conv1d(8, 8, 5, padding=2)(torch.randn(2, 8, 40))
+    assert not products
+
+
+@pytest.mark.parametrize("recipe", ["vits_ms", "vits_fast"])
+def test_a_whole_step_differs_only_in_rounding(recipe, at_any_size, products):
+    torch.manual_seed(0)
+    objective = objective_of(recipe, ["size=tiny", "objective.discriminators_from=0", "model.text_encoder.dropout=0.3"])
+    plain, fast = (stepper_on(copy.deepcopy(objective), torch.device("cpu")) for _ in range(2))
+    step = step_of(objective, batch_of(40, 33), 1)
+    with cpu.cpu_kernels():
+        metrics = fast.step(step).metrics
+    assert products
+    torch.testing.assert_close(metrics, plain.step(step).metrics, rtol=1e-3, atol=0)
 
 
 def test_a_loss_costs_only_the_gradients_that_it_needs(kernels, monkeypatch):

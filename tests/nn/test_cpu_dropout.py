@@ -8,34 +8,19 @@ from tts_trainer.nn.cpu.product import is_supported
 pytestmark = pytest.mark.skipif(not is_supported(), reason="needs x86 with AVX")
 
 
-def dropped(x, rate, seed=0):
-    torch.manual_seed(seed)
-    with cpu.cpu_kernels():
-        return cpu.Dropout(rate)(x)
-
-
-@pytest.mark.parametrize("rate", [0.1, 0.5, 0.9])
-def test_it_drops_independently_at_its_rate_and_keeps_the_mean(rate):
-    x = torch.ones(101, 99, 103).permute(2, 0, 1).requires_grad_()
-    y = dropped(x, rate)
-    assert y.unique().tolist() == pytest.approx([0, 1 / (1 - rate)])
-    assert (y == 0).float().mean() == pytest.approx(rate, abs=0.003)
-    assert ((y[1:] == 0) & (y[:-1] == 0)).float().mean() == pytest.approx(rate**2, abs=0.003)
-    assert torch.equal(torch.autograd.grad(y.sum(), x)[0], y)
-
-
-def test_the_seed_of_torch_decides():
-    x = torch.ones(100_000)
-    assert torch.equal(dropped(x, 0.5), dropped(x, 0.5))
-    assert not torch.equal(dropped(x, 0.5), dropped(x, 0.5, seed=1))
-
-
-def test_otherwise_it_is_that_of_torch():
-    x = torch.ones(100_000)
+@pytest.mark.parametrize("inplace", [False, True])
+def test_it_drops_what_torch_drops_of_a_contiguous_input(inplace):
+    x = torch.randn(11, 3, 7).permute(1, 2, 0)
     torch.manual_seed(0)
-    expected = F.dropout(x, 0.5)
+    expected = F.dropout(x.contiguous(), 0.5)
     torch.manual_seed(0)
-    assert torch.equal(torch.jit.script(cpu.Dropout(0.5))(x), expected)
-    assert not torch.equal(dropped(x, 0.5), expected)
     with cpu.cpu_kernels():
+        dropped = cpu.Dropout(0.5, inplace)(x)
         assert torch.equal(cpu.Dropout(0.5).eval()(x), x)
+    assert torch.equal(dropped, expected)
+    assert (dropped is x) == inplace
+    assert dropped.stride() == x.stride()
+
+
+def test_it_can_be_scripted():
+    assert torch.jit.script(cpu.Dropout(0.5))(torch.ones(1000)).unique().tolist() == [0, 2]

@@ -1,6 +1,7 @@
 import torch
 
 from tts_trainer.audio.spectra import Magnitudes
+from tts_trainer.nn.cpu import cpu_kernels
 from tts_trainer.nn.losses import PERIODICITY_STFT, feature_loss, periodicity_loss, spectral_loss
 
 STFT = Magnitudes(*PERIODICITY_STFT)
@@ -31,6 +32,16 @@ def test_the_feature_loss_and_its_gradient_are_those_of_l1():
     real, fake = torch.randn(2, 3, 4, 5, generator=torch.Generator().manual_seed(0))
     fake[0] = real[0]
     fake.requires_grad_()
-    ours, theirs = feature_loss([[real]], [[fake]]), torch.nn.functional.l1_loss(fake, real)
+    with cpu_kernels():
+        ours, theirs = feature_loss([[real]], [[fake]]), torch.nn.functional.l1_loss(fake, real)
     torch.testing.assert_close(ours, theirs)
     torch.testing.assert_close(torch.autograd.grad(ours, fake), torch.autograd.grad(theirs, fake))
+
+
+def test_the_feature_loss_takes_maps_from_inference_mode_and_forward_mode_gradients():
+    with torch.inference_mode():
+        real = torch.zeros(4)
+    fake = torch.tensor([1.0, -1, 2, 3], requires_grad=True)
+    with cpu_kernels():
+        assert torch.autograd.grad(feature_loss([[real]], [[fake]]), fake)[0].tolist() == [0.25, -0.25, 0.25, 0.25]
+        assert torch.func.jvp(lambda x: feature_loss([[torch.zeros(4)]], [[x]]), (fake,), (torch.ones(4),))[1] == 0.5

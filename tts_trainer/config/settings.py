@@ -54,6 +54,7 @@ class TrainerSettings:
     compile: bool
     profile_steps: int
     average_decay: float | None
+    cpu_kernels: bool | Auto = "auto"
 
     def __post_init__(self) -> None:
         require_at_least(self, 1, "devices", "num_nodes", "max_steps", "schedule_steps", "max_skips", "stall_seconds")

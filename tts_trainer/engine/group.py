@@ -66,7 +66,7 @@ class Group:
         if self.ranks == 1:
             return
         if self.shared_sum is not None:
-            self.shared_sum.add_up([_contiguous_gradient(item) for item in parameters])
+            self.shared_sum.add_up(list(_separate_gradients(parameters)))
             return
         reductions = []
         for bucket in _buckets(parameters):
@@ -81,6 +81,17 @@ class Group:
 def _contiguous_gradient(parameter: Tensor) -> Tensor:
     parameter.grad = parameter.new_zeros(parameter.shape) if parameter.grad is None else parameter.grad.contiguous()
     return parameter.grad
+
+
+def _separate_gradients(parameters: Sequence[Tensor]) -> Iterator[Tensor]:
+    """Fit for a sum in place: autograd may have given two parameters views of one gradient."""
+    storages = set()
+    for parameter in dict.fromkeys(parameters):
+        gradient = _contiguous_gradient(parameter)
+        if (storage := gradient.untyped_storage().data_ptr()) in storages:
+            gradient = parameter.grad = gradient.clone()
+        storages.add(storage)
+        yield gradient
 
 
 def _buckets(parameters: Sequence[Tensor]) -> Iterator[list[Tensor]]:

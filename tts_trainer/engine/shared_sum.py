@@ -47,16 +47,17 @@ class SharedSum:
         return None if problems or memory is None else cls(rank, memory)
 
     def add_up(self, tensors: Sequence[Tensor]) -> None:
-        """In place, and in the order of the ranks, so that all get the same bits. They are contiguous, of one dtype."""
+        """In place, and in the order of the ranks, so that all get the same bits. Each is contiguous, and its own."""
         for pieces in _rounds(tensors):
             sizes = [len(piece) for piece in pieces]
             slots = self._turns[0].view(pieces[0].dtype)[:, : sum(sizes)]
             self._turns.reverse()
             torch.cat(pieces, out=slots[self.rank])
             dist.barrier()
-            if self.rank > 1:
-                torch._foreach_copy_(pieces, slots[0].split(sizes))
-            first = self.rank if self.rank <= 1 else 0  # the first two commute
+            # a + b has the bits of b + a, so ranks 0 and 1 start from their own values. The others start from rank 0's.
+            first = self.rank if self.rank <= 1 else 0
+            if first != self.rank:
+                torch._foreach_copy_(pieces, slots[first].split(sizes))
             for slot in (*slots[:first], *slots[first + 1 :]):
                 torch._foreach_add_(pieces, slot.split(sizes))
 
@@ -69,12 +70,12 @@ def _open(path: Path, name: str, size: int) -> mmap.mmap:
 
 
 def _rounds(tensors: Sequence[Tensor]) -> Iterator[list[Tensor]]:
-    """Flat views that fit a slot together."""
+    """Flat views of one dtype that fit a slot together."""
     pieces: list[Tensor] = []
     used = 0
     for tensor in tensors:
         for piece in tensor.view(-1).split(SLOT_BYTES // tensor.itemsize):
-            if used + piece.nbytes > SLOT_BYTES:
+            if pieces and (used + piece.nbytes > SLOT_BYTES or piece.dtype != pieces[0].dtype):
                 yield pieces
                 pieces, used = [], 0
             pieces.append(piece)

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tts_trainer.nn.cpu import kernels_apply
 from tts_trainer.nn.discriminators import FeatureMaps
 from tts_trainer.precision import at_least_float32
 
@@ -24,7 +25,7 @@ def adversarial_loss(fake: Sequence[FeatureMaps]) -> Tensor:
 def feature_loss(real: Sequence[FeatureMaps], fake: Sequence[FeatureMaps]) -> Tensor:
     """The mean absolute difference of every feature map, the logits included."""
     distances = [
-        _MeanDistance.apply(fake_map, real_map.detach())
+        _mean_distance(fake_map, real_map.detach())
         for real_maps, fake_maps in zip(real, fake, strict=True)
         for real_map, fake_map in zip(real_maps, fake_maps, strict=True)
     ]
@@ -54,21 +55,22 @@ def _distance_from(target: float, judgements: Sequence[FeatureMaps]) -> Tensor:
     return torch.stack([(at_least_float32(maps[-1]) - target).square().mean() for maps in judgements]).sum()
 
 
+def _mean_distance(fake: Tensor, real: Tensor) -> Tensor:
+    if kernels_apply(fake) and not real.is_inference():
+        return _MeanDistance.apply(fake, real)
+    return (at_least_float32(fake) - real).abs().mean()
+
+
 class _MeanDistance(torch.autograd.Function):
     """The mean absolute difference from a constant. It keeps the maps, which stay anyway, and not their difference."""
 
-    generate_vmap_rule = True
-
     @staticmethod
-    def forward(fake: Tensor, real: Tensor) -> Tensor:
-        return (at_least_float32(fake) - real).abs_().mean()
-
-    @staticmethod
-    def setup_context(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
-        ctx.save_for_backward(*inputs)
+    def forward(ctx: Any, fake: Tensor, real: Tensor) -> Tensor:
+        ctx.save_for_backward(fake, real)
+        return (fake - real).abs_().mean()
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
         fake, real = ctx.saved_tensors
-        signs = (at_least_float32(fake) - real).sign_()
+        signs = (fake - real).sign_()
         return signs * (gradient / signs.numel()), None

@@ -23,6 +23,7 @@ from tts_trainer.engine.fit import fit
 from tts_trainer.engine.group import Group, join_group
 from tts_trainer.engine.hardware import Precision, best_precision, node_devices, require_usable, tuned_torch
 from tts_trainer.engine.initial_weights import load_initial_weights
+from tts_trainer.engine.kernel_choice import chosen_kernels
 from tts_trainer.engine.memory import host_memory_reused
 from tts_trainer.engine.optimizers import build_optimizers
 from tts_trainer.engine.rehearsal import rehearse
@@ -36,7 +37,6 @@ from tts_trainer.engine.stepper import Stepper
 from tts_trainer.engine.summary import log_start
 from tts_trainer.engine.timeline import Timeline
 from tts_trainer.errors import ConfigError, DataError, UserError
-from tts_trainer.nn.cpu import cpu_kernels
 from tts_trainer.published import open_voice
 from tts_trainer.tasks.inheritance import inherit, inherited_tables
 from tts_trainer.tasks.setup import build_objective, describe_voice, input_limits
@@ -67,7 +67,7 @@ def train_rank(
             _require_same_start(run)
             if devices[0].type == "cpu":
                 stack.enter_context(host_memory_reused())
-                stack.enter_context(cpu_kernels())
+                stack.enter_context(chosen_kernels(config.trainer.cpu_kernels, run.stepper.replicas.primary))
             if run.config.batch.seconds == "auto":
                 run.config.batch.seconds = fit_shard_seconds(run, placement.local_ranks)
                 run.plan = _plan(run.config, run.corpus)

@@ -26,7 +26,7 @@ class SeparableLayer(nn.Module):
         self.depthwise_norm = ChannelNorm(channels)
         self.pointwise = cpu.Conv1d(channels, channels, 1)
         self.pointwise_norm = ChannelNorm(channels)
-        self.dropout = cpu.Dropout(dropout)
+        self.dropout = nn.Dropout(dropout)
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
         branch = F.gelu(self.depthwise_norm(self.depthwise(x * mask)).contiguous())  # or its backward is slow
@@ -154,7 +154,7 @@ class DeterministicDurationPredictor(nn.Module):
         self.speaker = speaker_projection(speaker_channels, channels)
         self.convs = nn.ModuleList(fast_conv(inputs, inner_channels, kernel) for inputs in (channels, inner_channels))
         self.norms = nn.ModuleList(ChannelNorm(inner_channels) for _ in self.convs)
-        self.dropout = cpu.Dropout(dropout)
+        self.dropout = nn.Dropout(dropout)
         self.output = cpu.Conv1d(inner_channels, 1, 1)
 
     def loss(self, hidden: Tensor, mask: Tensor, speaker: Tensor | None, durations: Tensor) -> Tensor:

@@ -25,7 +25,7 @@ class RelativeAttention(nn.Module):
         width = channels // heads
         self.offset_keys = nn.Parameter(torch.randn(1, 2 * window + 1, width) * width**-0.5)
         self.offset_values = nn.Parameter(torch.randn(1, 2 * window + 1, width) * width**-0.5)
-        self.dropout = cpu.Dropout(dropout)
+        self.dropout = nn.Dropout(dropout)
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
         query, key, value = (

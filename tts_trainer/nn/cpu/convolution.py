@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tts_trainer.nn.cpu.plans import Arrangement, Geometry, Plan
-from tts_trainer.nn.cpu.product import multiply_into
+from tts_trainer.nn.cpu.product import has_memory, multiply_into
 from tts_trainer.nn.cpu.switch import kernels_apply
 from tts_trainer.nn.cpu.unfolded import unfolded_plan
 from tts_trainer.nn.cpu.winograd import MOST_POINTS, winograd_plan
@@ -115,13 +115,14 @@ class _Products(torch.autograd.Function):
         # `needs_input_grad` is true even for what `backward(inputs=...)` leaves out.
         of_weight, *of_inputs = (node and torch._C._will_engine_execute_node(node) for node, _ in ctx.next_functions)
         reached = {place: gradient for place, gradient in enumerate(gradients) if gradient is not None}
-        weight_gradient: Tensor | None = None
-        input_gradients: list[Tensor] = []
-        if reached:
-            differentiate = _by_torch if torch.is_grad_enabled() else _by_products
-            own = [inputs[place] for place in reached], list(reached.values())
-            weight_gradient, input_gradients = differentiate(ctx.shape, weight, *own, bool(of_weight), any(of_inputs))
-        return None, weight_gradient, *map(dict(zip(reached, input_gradients, strict=False)).get, range(len(inputs)))
+        if not reached:
+            return (None,) * (2 + len(inputs))
+        usual = not torch.is_grad_enabled() and all(map(has_memory, reached.values()))
+        differentiate = _by_products if usual else _by_torch
+        own = [inputs[place] for place in reached], list(reached.values())
+        weight_gradient, input_gradients = differentiate(ctx.shape, weight, *own, bool(of_weight), any(of_inputs))
+        by_place = dict(zip(reached, input_gradients, strict=False))  # empty if no input needs one
+        return None, weight_gradient, *map(by_place.get, range(len(inputs)))
 
 
 def _by_products(
@@ -147,7 +148,7 @@ def _weight_gradient(plan: Plan, blocks: Sequence[Tensor], at_points: Tensor) ->
 def _input_gradient(plan: Plan, blocks: Sequence[Tensor], weight: Tensor) -> Tensor:
     for number, (block, own) in enumerate(zip(blocks, weight.split(plan.block), strict=True)):
         kernels = plan.weight.spread([own])
-        if not number:
+        if not number:  # only the kernels tell the depth
             total = plan.input.room(*block.shape[:2], kernels.shape[2])
         multiply_into(total, block, kernels, add=number > 0)
     return total
@@ -156,7 +157,7 @@ def _input_gradient(plan: Plan, blocks: Sequence[Tensor], weight: Tensor) -> Ten
 def _by_torch(
     shape: Geometry, weight: Tensor, inputs: list[Tensor], gradients: list[Tensor], *_: bool
 ) -> tuple[Tensor | None, list[Tensor]]:
-    """For `create_graph`, as in a gradient penalty: torch's gradients have gradients of their own."""
+    """For unusual gradients, and for `create_graph`, as in a gradient penalty: torch's have gradients of their own."""
     axes = len(shape.beside)
     geometry = [shape.stride, 1][:axes], [shape.padding, 0][:axes], [shape.dilation, 1][:axes]
     of_inputs, of_weight, _ = torch.ops.aten.convolution_backward(

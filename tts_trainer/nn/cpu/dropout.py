@@ -1,26 +1,18 @@
-"""Dropout with numpy's random bits, which come ten times as fast as torch's on a CPU."""
+"""Dropout that drops the same values whichever way its input lies in memory. torch's draws in memory's order."""
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tts_trainer.nn.cpu.switch import kernels_apply
 
-FEWEST_ELEMENTS = 50_000  # below that, seeding costs what it saves
-
 
 class Dropout(nn.Dropout):
+    """For what follows a convolution, and would be contiguous after torch's."""
+
     def forward(self, input: Tensor) -> Tensor:
         if not torch.jit.is_scripting():  # noqa: SIM102, TorchScript skips a branch of just this form
-            if self.training and 0 < self.p < 1 and kernels_apply(input) and input.numel() >= FEWEST_ELEMENTS:
-                return input * _factors(input, self.p)
+            if self.training and kernels_apply(input) and not input.is_contiguous():
+                factors = F.dropout(input.new_ones(input.shape), self.p, inplace=True)
+                return input.mul_(factors) if self.inplace else input * factors
         return F.dropout(input, self.p, self.training, self.inplace)
-
-
-def _factors(x: Tensor, rate: float) -> Tensor:
-    """Laid in memory as `x` is. torch's generator gives the seed, so it alone decides them."""
-    words = np.random.PCG64(int(torch.randint(2**62, ()))).random_raw(-(-x.numel() // 2))
-    factors = torch.empty_like(x)
-    draws = torch.from_numpy(words.view(np.int32)).as_strided(x.shape, factors.stride())
-    return factors.copy_(draws >= int(rate * 2**32) - 2**31).mul_(1 / (1 - rate))

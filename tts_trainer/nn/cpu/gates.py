@@ -11,7 +11,7 @@ from tts_trainer.nn.cpu.switch import kernels_apply
 def halves(x: Tensor) -> tuple[Tensor, Tensor]:
     """Of the channels."""
     if not torch.jit.is_scripting():  # noqa: SIM102, TorchScript skips a branch of just this form
-        if x.requires_grad and kernels_apply(x):  # their gradients are joined in the order of these axes
+        if kernels_apply(x) and x.requires_grad:  # their gradients are joined in the order of these axes
             first, second = x.permute(2, 0, 1).chunk(2, dim=2)
             return first.permute(1, 2, 0), second.permute(1, 2, 0)
     first, second = x.chunk(2, dim=1)
@@ -21,7 +21,7 @@ def halves(x: Tensor) -> tuple[Tensor, Tensor]:
 def gated_tanh(x: Tensor) -> Tensor:
     content, opening = halves(x)
     if not torch.jit.is_scripting():  # noqa: SIM102
-        if x.requires_grad and kernels_apply(x):
+        if kernels_apply(x) and x.requires_grad:
             return _Tanh.apply(content) * opening.sigmoid()
     return content.tanh() * opening.sigmoid()
 

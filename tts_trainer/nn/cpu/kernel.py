@@ -130,7 +130,7 @@ def _unpack(target: Any, down: int, across: int, sums: Any, rows: int, width: in
 
 
 def _multiply(first_share: int, end_share: int, n: Any) -> None:
-    """`n` holds three views, then the sizes. Threads share the jobs, each of which is one panel for a band of rows."""
+    """`n` is from `product._multiply_into`. Threads share the jobs, each of which is one panel for a band of rows."""
     out, left, right = (n[0], n[1], n[2], n[3]), (n[4], n[5], n[6], n[7]), (n[8], n[9], n[10], n[11])
     batch, rows, depth, columns, onto_out, shares = n[12], n[13], n[14], n[15], n[16] != 0, n[17]
     panels, bands = -(-columns // LANES), -(-rows // BAND_ROWS)

@@ -4,6 +4,7 @@ torch's own go to MKL, which on AMD's processors reaches a third of the speed, a
 """
 
 import ctypes
+import os
 from functools import cache
 
 import torch
@@ -15,7 +16,15 @@ torch.library.define(OPERATOR, "(Tensor(a!) out, Tensor left, Tensor right, bool
 
 
 def is_supported() -> bool:
-    return torch.backends.cpu.get_cpu_capability().startswith("AVX") and hasattr(_TORCH, "torch_parallel_for")
+    compiles = os.environ.get("NUMBA_DISABLE_JIT", "0") == "0"
+    return (
+        compiles and torch.backends.cpu.get_cpu_capability().startswith("AVX") and hasattr(_TORCH, "torch_parallel_for")
+    )
+
+
+def has_memory(x: Tensor) -> bool:
+    """Empty tensors have none. Nor have the zeros that autograd gives for `sgn`, or its batches of gradients."""
+    return torch._C._has_storage(x) and x.data_ptr() != 0
 
 
 def product(left: Tensor, right: Tensor) -> Tensor:
@@ -34,15 +43,14 @@ def multiply_into(out: Tensor, left: Tensor, right: Tensor, add: bool = False) -
 def _multiply_into(out: Tensor, left: Tensor, right: Tensor, add: bool) -> None:
     (batch, rows, columns), depth = out.shape, left.shape[2]
     fit = left.shape == (batch, rows, depth) and right.shape == (batch, depth, columns) and depth > 0
-    if not fit or not all(
-        view.is_cpu and view.dtype == torch.float32 for view in (out, left, right)
-    ):  # the kernel checks nothing
-        raise ValueError(f"cannot multiply {left.shape} by {right.shape} into {out.shape}, or not all are float32")
-    if not out.numel():
+    if fit and not out.numel():
         return
+    readable = all(view.is_cpu and view.dtype == torch.float32 and has_memory(view) for view in (out, left, right))
+    if not fit or not readable:  # the kernel checks nothing
+        raise ValueError(f"cannot multiply {left.shape} by {right.shape} into {out.shape}, or not all hold float32")
     shares = torch.get_num_threads()
     views = (number for view in (out, left, right) for number in (view.data_ptr(), *view.stride()))
-    arguments = (ctypes.c_int64 * 18)(*views, batch, rows, depth, columns, add, shares)
+    arguments = (ctypes.c_int64 * 18)(*views, batch, rows, depth, columns, add, shares)  # see kernel._multiply
     if _TORCH.torch_parallel_for(*map(ctypes.c_int64, (0, shares, 1)), _kernel(), arguments):
         raise RuntimeError("torch could not run a matrix product on its threads")
 

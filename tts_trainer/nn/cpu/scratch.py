@@ -6,7 +6,7 @@ import threading
 import torch
 from torch import Tensor
 
-MOST_VALUES = 2**24  # only the pages that are used take memory
+MOST_VALUES = 2**24  # only the pages that are used take memory, unless torch's deterministic mode fills them
 _kept = threading.local()
 
 

@@ -4,16 +4,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-from tts_trainer.nn.cpu.product import is_supported
+from tts_trainer.nn.cpu.product import has_memory, is_supported
 
 _allowed = False
 
 
 @contextmanager
 def cpu_kernels() -> Iterator[None]:
-    """For all threads. They are otherwise off, since torch's tracers and forward-mode gradients cannot follow them."""
+    """For all threads, and around the backward pass too. Tracers and forward-mode gradients cannot follow them."""
     global _allowed
     before, _allowed = _allowed, is_supported()
     try:
@@ -23,8 +23,8 @@ def cpu_kernels() -> Iterator[None]:
 
 
 def kernels_apply(x: Tensor) -> bool:
-    """In plain float32, outside torch.compile, torch.jit and torch.func."""
+    """To real values in float32, outside torch.compile, torch.jit and torch.func."""
     if not _allowed or torch.compiler.is_compiling() or torch.jit.is_tracing():
         return False
-    plain = x.is_cpu and x.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    return plain and not torch._C._are_functorch_transforms_active()
+    plain = type(x) in (Tensor, nn.Parameter) and x.is_cpu and x.dtype == torch.float32 and has_memory(x)
+    return plain and not torch.is_autocast_enabled("cpu") and not torch._C._are_functorch_transforms_active()
