@@ -29,8 +29,9 @@ def at_any_size(monkeypatch):
     monkeypatch.setattr(winograd, "CACHED_WEIGHTS", 1)
 
 
-@pytest.fixture
-def kernels(at_any_size):
+@pytest.fixture(params=[False, True], ids=["own", "mkl"])
+def kernels(at_any_size, request, monkeypatch):
+    monkeypatch.setattr(product, "_mkl_is_faster", lambda: request.param)
     with cpu.cpu_kernels():
         yield
 
@@ -38,7 +39,7 @@ def kernels(at_any_size):
 @pytest.fixture
 def products(monkeypatch):
     calls = []
-    monkeypatch.setattr(product, "_kernel", lambda real=product._kernel: calls.append(None) or real())
+    monkeypatch.setattr(product, "_multiply_into", lambda *views, real=product._multiply_into: calls.append(real(*views)))
     return calls
 
 

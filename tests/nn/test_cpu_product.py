@@ -12,6 +12,11 @@ from tts_trainer.nn.cpu.product import is_supported, multiply_into, product
 pytestmark = pytest.mark.skipif(not is_supported(), reason="needs x86 with AVX")
 
 
+@pytest.fixture(autouse=True)
+def mkl(request, monkeypatch):
+    monkeypatch.setattr("tts_trainer.nn.cpu.product._mkl_is_faster", lambda: getattr(request, "param", False))
+
+
 def view(shape, layout):
     """With NaN all around it, so that a stray read shows."""
     batch, rows, columns = shape
@@ -20,6 +25,7 @@ def view(shape, layout):
     return whole, inner[:, :rows, :columns].copy_(torch.randn(shape))
 
 
+@pytest.mark.parametrize("mkl", [False, True], indirect=True)
 @pytest.mark.parametrize("add", [False, True])
 @pytest.mark.parametrize("layout", ["rows", "columns", "apart"])
 @pytest.mark.parametrize(
@@ -56,6 +62,7 @@ def test_a_processor_with_only_avx2(tmp_path):
     script = """
 import torch
 from tts_trainer.nn.cpu import kernel, product
+product._mkl_is_faster = lambda: False
 left, right = torch.randn(2, 23, 300), torch.randn(2, 300, 45)
 assert kernel.LANES == 16 and torch.allclose(product.product(left, right), left @ right, atol=1e-3)
 """

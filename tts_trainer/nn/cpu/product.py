@@ -1,6 +1,7 @@
 """Batches of matrix products between views of any strides, on torch's threads.
 
-torch's own go to MKL, which on AMD's processors reaches a third of the speed, and copies most views.
+torch's own go to MKL. On Intel's processors that is the fastest for all but thin products, whose views it would copy.
+On AMD's it is several times slower than our kernel.
 """
 
 import ctypes
@@ -11,6 +12,7 @@ import torch
 from torch import Tensor
 
 _TORCH = ctypes.CDLL(torch._C.__file__)
+THIN = 16  # rows and depth, as in Winograd's transforms
 OPERATOR = "tts_trainer::multiply_into"  # so that profilers and FLOP counters see it
 torch.library.define(OPERATOR, "(Tensor(a!) out, Tensor left, Tensor right, bool add) -> ()")
 
@@ -48,6 +50,10 @@ def _multiply_into(out: Tensor, left: Tensor, right: Tensor, add: bool) -> None:
     readable = all(view.is_cpu and view.dtype == torch.float32 and has_memory(view) for view in (out, left, right))
     if not fit or not readable:  # the kernel checks nothing
         raise ValueError(f"cannot multiply {left.shape} by {right.shape} into {out.shape}, or not all hold float32")
+    if max(rows, depth) > THIN and _mkl_is_faster():
+        with torch.no_grad():
+            out.baddbmm_(left, right, beta=int(add))
+        return
     shares = torch.get_num_threads()
     views = (number for view in (out, left, right) for number in (view.data_ptr(), *view.stride()))
     arguments = (ctypes.c_int64 * 18)(*views, batch, rows, depth, columns, add, shares)  # see kernel._multiply
@@ -56,6 +62,12 @@ def _multiply_into(out: Tensor, left: Tensor, right: Tensor, add: bool) -> None:
 
 
 torch.library.impl(OPERATOR, "cpu", _multiply_into)
+
+
+@cache
+def _mkl_is_faster() -> bool:
+    capabilities = getattr(torch.cpu, "get_capabilities", dict)()  # older releases lack it
+    return torch.backends.mkl.is_available() and "Intel" in capabilities.get("cpu_name", "")
 
 
 @cache
