@@ -3,6 +3,7 @@
 
 import argparse
 import json
+import math
 import sys
 import tempfile
 import time
@@ -103,11 +104,13 @@ class Benchmark:
                 stack.enter_context(closing(self._ours(name, 1, "recipe=vits_ms", "batch.shards=2", devices=ranks)))
                 for ranks, name in enumerate(steps, start=1)
             ]
-            for number in range(1 + self.options.rank_steps):
+            for number in range(1 + (self.options.rank_steps or math.ceil(self.material.plan().steps_per_pass / 2))):
                 for trainer in trainers:
                     steps[trainer.name].append(trainer.step())
                 _show(f"ranks {number}", steps)
-        return _paired_ratio(steps["1 rank"][1:], steps["2 ranks"][1:])
+        one, two = steps["1 rank"][1:], steps["2 ranks"][1:]
+        overall = sum(step["seconds"] for step in one) / sum(step["seconds"] for step in two)
+        return _paired_ratio(one, two) | {"overall": overall, "steps": len(one)}
 
     def _ours(self, name: str, threads: int, *overrides: str, devices: int = 1) -> Contender:
         settings = {
@@ -173,7 +176,7 @@ def _spread(values: Any) -> dict[str, float]:
 def _matrix_product_rate(device: torch.device, precision: str) -> float:
     size, times = 8192 if device.type == "cuda" else 2048, []
     matrix = torch.randn(1, size, size, device=device)
-    ours = device.type == "cpu" and precision == "fp32" and is_supported()  # faster than torch's
+    ours = device.type == "cpu" and precision == "fp32" and is_supported()  # at least as fast as torch's
     for _ in range(7):
         start = time.perf_counter()
         with Precision(precision).autocast(device):
@@ -202,8 +205,11 @@ def _print_table(results: Mapping[str, Any]) -> None:
     print(f"Our steps wait for data {results['data_wait']:.2%} of the time.")
     for key, ratios in results["speedup_over"].items():
         print(f"{key}: " + ", ".join(f"{ratio:.2f} times {name}" for name, ratio in ratios.items()))
-    if results["two_ranks"]:
-        print(f"Two ranks of one thread: {results['two_ranks']['median']:.2f} times one.")
+    if ranks := results["two_ranks"]:
+        print(
+            f"Two ranks of one thread: {ranks['median']:.2f} times one ({ranks['lower_quartile']:.2f} to "
+            f"{ranks['upper_quartile']:.2f}), and {ranks['overall']:.2f} over all {ranks['steps']} steps."
+        )
 
 
 def _options() -> argparse.Namespace:
@@ -217,7 +223,7 @@ def _options() -> argparse.Namespace:
     add("--batch-size", type=int, default=8 if on_gpu else 4, help="the peers'; ours gets the same mean audio a step")
     add("--same-steps", type=int, default=32 if on_gpu else 8, help="steps on the same batches")
     add("--epoch-steps", type=int, help="end the epochs early, after this many more steps")
-    add("--rank-steps", type=int, default=4, help="steps for two ranks against one; 0 leaves that out")
+    add("--rank-steps", type=int, help="for two ranks against one, or else a whole pass; 0 leaves that out")
     add("--threads", type=int, default=allowed_cpus(), help="for every trainer")
     add(
         "--precision",
@@ -254,7 +260,7 @@ def main() -> None:
         benchmark = Benchmark(options, material, Path(name))
         results = benchmark.against_peers()
         devices = torch.cuda.device_count() if options.device.type == "cuda" else allowed_cpus()
-        results["two_ranks"] = benchmark.two_ranks() if options.rank_steps and devices > 1 else None
+        results["two_ranks"] = benchmark.two_ranks() if options.rank_steps != 0 and devices > 1 else None
     results["matrix_product_flop_per_second"] = _matrix_product_rate(options.device, options.precision)
     results["setting"] = {
         "device": describe_device(options.device),

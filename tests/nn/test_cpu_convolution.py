@@ -39,7 +39,9 @@ def kernels(at_any_size, request, monkeypatch):
 @pytest.fixture
 def products(monkeypatch):
     calls = []
-    monkeypatch.setattr(product, "_multiply_into", lambda *views, real=product._multiply_into: calls.append(real(*views)))
+    monkeypatch.setattr(
+        product, "_multiply_into", lambda *views, real=product._multiply_into: calls.append(real(*views))
+    )
     return calls
 
 
