@@ -66,7 +66,7 @@ torch.library.impl(OPERATOR, "cpu", _multiply_into)
 
 @cache
 def _mkl_is_faster() -> bool:
-    capabilities = getattr(torch.cpu, "get_capabilities", dict)()  # older releases lack it
+    capabilities: dict[str, str] = getattr(torch.cpu, "get_capabilities", dict)()  # older releases lack it
     return torch.backends.mkl.is_available() and "Intel" in capabilities.get("cpu_name", "")
 
 
