@@ -34,5 +34,5 @@ class PosteriorEncoder(nn.Module):
             magnitudes = (magnitudes.clamp(min=MEL_FLOOR).log() + 3) / 2  # about zero mean and unit spread for speech
         hidden = self.wavenet(self.input(magnitudes) * mask, mask, speaker)
         mean, log_std = at_least_float32(self.output(hidden) * mask).chunk(2, dim=1)
-        noise = torch.randn_like(mean, memory_format=torch.contiguous_format)  # the same draws in any layout
+        noise = torch.randn_like(mean.new_empty(mean.shape))  # the same draws in any layout
         return (mean + noise * log_std.exp()) * mask, mean, log_std
