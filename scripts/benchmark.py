@@ -23,7 +23,7 @@ from bench.turns import Contender, settle
 from tts_trainer.data.loader import PREFETCHED_STEPS
 from tts_trainer.data.resources import allowed_cpus
 from tts_trainer.data.workers import MOST_AUTOMATIC
-from tts_trainer.engine.hardware import Precision, best_precision, describe_device
+from tts_trainer.engine.devices.hardware import Precision, best_precision, describe_device
 from tts_trainer.errors import UserError
 from tts_trainer.nn.cpu.product import is_supported, product
 

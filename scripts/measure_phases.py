@@ -13,8 +13,8 @@ from unittest.mock import patch
 
 from tts_trainer import load_config, train
 from tts_trainer.data.loader import LoadedStep
-from tts_trainer.engine.memory import PeakMemory
-from tts_trainer.engine.stepper import Outcome, Stepper
+from tts_trainer.engine.devices.memory import PeakMemory
+from tts_trainer.engine.step.stepper import Outcome, Stepper
 
 
 def main(recipe: str, overrides: list[str]) -> None:

@@ -5,7 +5,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from tests.support import step_of, stepper_on
-from tts_trainer.engine import stepper
+from tts_trainer.engine.step import stepper
 
 
 class OneDevice(TorchDispatchMode):

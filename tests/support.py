@@ -6,12 +6,12 @@ from tts_trainer.config.compose import load_config, to_plain
 from tts_trainer.config.settings import TrainConfig
 from tts_trainer.contract import ShardContext
 from tts_trainer.data.loader import LoadedStep
-from tts_trainer.engine.group import Group
-from tts_trainer.engine.hardware import Precision
-from tts_trainer.engine.optimizers import build_optimizers
-from tts_trainer.engine.replicas import Replicas
-from tts_trainer.engine.stepper import Stepper
-from tts_trainer.engine.timeline import Timeline
+from tts_trainer.engine.devices.group import Group
+from tts_trainer.engine.devices.hardware import Precision
+from tts_trainer.engine.step.optimizers import build_optimizers
+from tts_trainer.engine.step.replicas import Replicas
+from tts_trainer.engine.step.stepper import Stepper
+from tts_trainer.engine.step.timeline import Timeline
 from tts_trainer.text.tokenizer import Tokenizer
 from tts_trainer.voice import Voice
 from tts_trainer.voice_files import VoiceDescription, build_model, derived_facts

@@ -5,8 +5,8 @@ from tests.support import command, settings_of
 from tts_trainer import load_config
 from tts_trainer.config.compose import find_recipes, load_task_config, to_plain
 from tts_trainer.config.settings import parse_seconds
+from tts_trainer.engine.startup.setup import input_limits
 from tts_trainer.errors import ConfigError
-from tts_trainer.tasks.setup import input_limits
 
 AWKWARD = [
     *("Hello, it's me!", 'He said "hi"; (twice) & left #1', "héllo 你好", "~/my corpus/[v2]/a=b.txt"),

@@ -92,7 +92,7 @@ def test_a_mistake_gets_its_fix_and_status_2(vits_run, arguments, fix, capsys):
 
 
 @pytest.mark.parametrize(
-    "target", ["pathlib.Path", "tts_trainer.models.vits.model.Tensor", "tts_trainer.engine.board.Board"]
+    "target", ["pathlib.Path", "tts_trainer.models.vits.model.Tensor", "tts_trainer.engine.loop.board.Board"]
 )
 def test_a_voice_cannot_choose_a_class_from_outside_the_networks(vits_run, tmp_path, target):
     folder = shutil.copytree(vits_run / "voice", tmp_path / "voice")

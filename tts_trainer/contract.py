@@ -130,9 +130,19 @@ class SpeechModel(nn.Module, ABC):
     def synthesize(self, tokens: Tensor, speaker: int, *, speed: float = 1.0) -> Tensor:
         """[tokens] -> [samples]. A family adds its own options, such as `noise`, as keywords with defaults."""
 
-    def why_mute(self) -> str | None:
-        """Why these weights cannot speak, if so, and the way forward. A run then leaves no samples."""
+    def reason_it_cannot_speak(self) -> str | None:
+        """Returns why these weights cannot synthesize and what to do, or None. Such a run leaves no samples."""
         return None
+
+    why_mute = reason_it_cannot_speak  # its released name
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        """A subclass may override `reason_it_cannot_speak` under either name."""
+        super().__init_subclass__(**options)
+        names = ("reason_it_cannot_speak", "why_mute")
+        if method := next((getattr(kind, name) for kind in cls.__mro__ for name in names if name in vars(kind)), None):
+            for name in names:
+                setattr(cls, name, method)
 
     def synthesize_passage(self, sentences: Iterable[Tensor], speaker: int, **options: Any) -> Iterator[Tensor]:
         """One wave for each sentence. Override it to carry something from one sentence to the next."""

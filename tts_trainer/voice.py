@@ -62,7 +62,7 @@ class Voice:
         """Speak a text of any length. `options` are the family's, such as `noise`. `seed=None` varies each time."""
         if not SLOWEST <= speed <= FASTEST:
             raise UserError(f"speed must lie between {SLOWEST} and {FASTEST}, not {speed}.")
-        if reason := self.model.why_mute():
+        if reason := self.model.reason_it_cannot_speak():
             raise UserError(reason)
         speaker_id = 0 if speaker is None and options.get("reference") else self.speaker_id(speaker)
         options = check_options(self.model, {**self.description.synthesis, **options})

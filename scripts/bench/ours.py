@@ -11,7 +11,7 @@ from torch.utils.flop_counter import register_flop_formula
 
 from tts_trainer import load_config, train
 from tts_trainer.data.loader import LoadedStep
-from tts_trainer.engine.loop import TrainingModule
+from tts_trainer.engine.loop.module import TrainingModule
 from tts_trainer.nn import cpu  # noqa: F401, it defines the operator
 
 

@@ -17,7 +17,7 @@ import torch
 from toy import Hummer, HummerObjective
 
 from tts_trainer.contract import Batch, Losses, Pass, ShardContext
-from tts_trainer.engine.group import Group
+from tts_trainer.engine.devices.group import Group
 
 FOLDER = Path(os.environ["DRILL_FOLDER"])
 ERRORS = {

@@ -8,9 +8,9 @@ import soundfile
 import yaml
 
 from tts_trainer.contract import InputLimits
+from tts_trainer.data.check.survey import survey_corpus
 from tts_trainer.data.corpus import prepare_corpus
 from tts_trainer.data.settings import DataSettings
-from tts_trainer.data.survey import survey_corpus
 from tts_trainer.text.settings import TextSettings
 from tts_trainer.text.tokenizer import Tokenizer
 

@@ -12,7 +12,8 @@ import pytest
 import torch
 
 from tests.data_layer.corpora import LIMITS, ROOT, prepare, simple_corpus, sound, text_settings, write, write_clip
-from tts_trainer.data import cache, measuring
+from tts_trainer.data import cache
+from tts_trainer.data.check import measuring
 from tts_trainer.errors import DataError
 from tts_trainer.text import espeak
 

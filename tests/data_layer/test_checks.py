@@ -27,7 +27,7 @@ from tests.data_layer.corpora import (
     write_clip,
 )
 from tts_trainer.contract import InputLimits
-from tts_trainer.data.findings import POLICY
+from tts_trainer.data.check.findings import POLICY
 from tts_trainer.data.guard import check_batch
 from tts_trainer.errors import ConfigError, DataError
 

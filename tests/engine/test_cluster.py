@@ -1,7 +1,7 @@
 import pytest
 
 from tests.support import settings_of
-from tts_trainer.engine.cluster import Placement, outer_placement
+from tts_trainer.engine.devices.cluster import Placement, outer_placement
 from tts_trainer.errors import ConfigError
 
 TORCHRUN = "RANK=3 WORLD_SIZE=4 LOCAL_RANK=1 LOCAL_WORLD_SIZE=2 GROUP_WORLD_SIZE=2 MASTER_ADDR=127.0.0.1"

@@ -5,8 +5,8 @@ import signal
 import pytest
 import torch
 
-from tts_trainer.engine.hardware import best_precision, require_usable
-from tts_trainer.engine.signals import noted_signals
+from tts_trainer.engine.devices.hardware import best_precision, require_usable
+from tts_trainer.engine.launch.signals import noted_signals
 from tts_trainer.errors import UserError
 
 

@@ -12,8 +12,8 @@ from toy import HummerObjective
 
 from tts_trainer import load_config, train
 from tts_trainer.checkpoint import read_checkpoint
-from tts_trainer.engine import sizing
-from tts_trainer.engine.memory import PeakMemory
+from tts_trainer.engine.devices.memory import PeakMemory
+from tts_trainer.engine.startup import sizing
 from tts_trainer.errors import ConfigError
 from tts_trainer.voice_files import read_voice
 

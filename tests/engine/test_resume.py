@@ -9,7 +9,7 @@ from toy import Hummer
 
 from tts_trainer import Voice
 from tts_trainer.checkpoint import read_checkpoint
-from tts_trainer.engine.checkpoints import Checkpoints
+from tts_trainer.engine.state.checkpoints import Checkpoints
 from tts_trainer.errors import ConfigError, DataError, TrainerError, UserError
 
 

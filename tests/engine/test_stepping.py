@@ -7,12 +7,12 @@ from tts_trainer.checkpoint import read_checkpoint
 from tts_trainer.config.settings import ScheduleSettings
 from tts_trainer.contract import Batch, Losses, Pass, Phase, Totals
 from tts_trainer.data.loader import LoadedStep
-from tts_trainer.engine.group import Group
-from tts_trainer.engine.hardware import Precision
-from tts_trainer.engine.optimizers import build_optimizers
-from tts_trainer.engine.replicas import Replicas
-from tts_trainer.engine.stepper import Stepper
-from tts_trainer.engine.timeline import Timeline
+from tts_trainer.engine.devices.group import Group
+from tts_trainer.engine.devices.hardware import Precision
+from tts_trainer.engine.step.optimizers import build_optimizers
+from tts_trainer.engine.step.replicas import Replicas
+from tts_trainer.engine.step.stepper import Stepper
+from tts_trainer.engine.step.timeline import Timeline
 from tts_trainer.errors import ConfigError, DataError, TrainerError
 
 CONSTANT = ScheduleSettings("exponential", warmup=0, final=1)

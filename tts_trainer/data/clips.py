@@ -11,7 +11,7 @@ import torch
 
 from tts_trainer.contract import Batch, InputLimits
 from tts_trainer.data.cache import AudioCache, Entry
-from tts_trainer.data.findings import Source
+from tts_trainer.data.check.findings import Source
 
 
 class Clip(NamedTuple):

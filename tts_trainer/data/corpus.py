@@ -9,14 +9,14 @@ from pathlib import Path
 
 from tts_trainer.contract import InputLimits
 from tts_trainer.data.cache import AudioCache, Entry
-from tts_trainer.data.checks import Utterance
+from tts_trainer.data.check.checks import Utterance
+from tts_trainer.data.check.findings import Source
+from tts_trainer.data.check.survey import Survey, survey_corpus
 from tts_trainer.data.clips import Clip, Clips
 from tts_trainer.data.demo import VOICES, demo_corpus
-from tts_trainer.data.findings import Source
 from tts_trainer.data.report.files import write_reports
 from tts_trainer.data.report.summary import summarize
 from tts_trainer.data.settings import DataSettings, full_path
-from tts_trainer.data.survey import Survey, survey_corpus
 from tts_trainer.data.texts import read_extra_texts, read_passages
 from tts_trainer.errors import ConfigError, DataError
 from tts_trainer.text.settings import TextSettings

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from tts_trainer.data.check.findings import Findings
+from tts_trainer.data.check.measuring import transcribe_texts
 from tts_trainer.data.demo import demo_corpus
-from tts_trainer.data.findings import Findings
 from tts_trainer.data.manifests.decoding import read_lines
 from tts_trainer.data.manifests.listing import ReadOptions
 from tts_trainer.data.manifests.locating import has_audio_suffix
-from tts_trainer.data.measuring import transcribe_texts
 from tts_trainer.data.settings import DataSettings
 from tts_trainer.errors import DataError
 from tts_trainer.text.tokenizer import Tokenizer

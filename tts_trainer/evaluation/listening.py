@@ -1,8 +1,8 @@
 """Finding the clips whose transcript does not match their audio."""
 
 from tts_trainer.console import track
-from tts_trainer.data.findings import quote
-from tts_trainer.data.survey import Survey
+from tts_trainer.data.check.findings import quote
+from tts_trainer.data.check.survey import Survey
 from tts_trainer.evaluation.recognizer import Recognizer, count_errors
 
 SUSPECT_RATE = 0.25  # of characters; a recogniser's own slips mostly stay below

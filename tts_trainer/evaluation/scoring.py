@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from tts_trainer.data.cache import AudioCache
-from tts_trainer.data.checks import Utterance
+from tts_trainer.data.check.checks import Utterance
 from tts_trainer.evaluation.acoustics import Distances, compare
 from tts_trainer.evaluation.recognizer import Errors, Recognizer, count_errors
 from tts_trainer.voice import Voice

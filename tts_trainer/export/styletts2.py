@@ -80,7 +80,7 @@ def export_styletts2(voice: Voice, path: Path) -> float:
     """Returns the largest relative difference from the spectra of the model's own synthesis, with the same noise."""
     if not isinstance(voice.model, StyleTts2):
         raise UserError("format=onnx is for StyleTTS 2. A VITS voice's ONNX file is written by format=piper.")
-    if reason := voice.model.why_mute():
+    if reason := voice.model.reason_it_cannot_speak():
         raise UserError(reason)
     if not voice.speakers:
         raise UserError("The export speaks by speaker, and this voice knows none. Fine-tune it first.")

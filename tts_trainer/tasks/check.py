@@ -6,12 +6,12 @@ from functools import partial
 from tts_trainer.config.settings import TrainConfig
 from tts_trainer.data.corpus import check_corpus, prepare_corpus
 from tts_trainer.data.settings import full_path
+from tts_trainer.engine.startup.inheritance import inherit, inherited_tables
+from tts_trainer.engine.startup.setup import input_limits
 from tts_trainer.errors import ConfigError
 from tts_trainer.evaluation.listening import listen
 from tts_trainer.evaluation.recognizer import Recognizer
 from tts_trainer.published import open_voice
-from tts_trainer.tasks.inheritance import inherit, inherited_tables
-from tts_trainer.tasks.setup import input_limits
 
 logger = logging.getLogger(__name__)
 

@@ -10,14 +10,14 @@ from typing import Any
 from tts_trainer.build import parse
 from tts_trainer.console import track
 from tts_trainer.contract import InputLimits
-from tts_trainer.data.checks import Utterance
+from tts_trainer.data.check.checks import Utterance
+from tts_trainer.data.check.speakers import override
+from tts_trainer.data.check.survey import Survey
 from tts_trainer.data.corpus import check_corpus
 from tts_trainer.data.settings import DataSettings, full_path
-from tts_trainer.data.speakers import override
-from tts_trainer.data.survey import Survey
-from tts_trainer.engine.checkpoints import Checkpoints
-from tts_trainer.engine.faults import understood
-from tts_trainer.engine.run_folder import RunFolder
+from tts_trainer.engine.launch.faults import disk_errors_explained
+from tts_trainer.engine.state.checkpoints import Checkpoints
+from tts_trainer.engine.state.run_folder import RunFolder
 from tts_trainer.errors import DataError, UserError, suggest
 from tts_trainer.evaluation.recognizer import Recognizer
 from tts_trainer.evaluation.report import Result, as_text, write_reports
@@ -55,7 +55,7 @@ def evaluate(config: Mapping[str, Any]) -> None:
     latest = str(kept[max(kept)]) if kept else request.voice
 
     voice = Voice.load(latest, device)
-    if reason := voice.model.why_mute():
+    if reason := voice.model.reason_it_cannot_speak():
         raise UserError(reason)
     survey = _survey(request, voice)
     chosen = _choose(survey, request, voice)
@@ -64,7 +64,7 @@ def evaluate(config: Mapping[str, Any]) -> None:
     results: list[Result] = []
     for location in locations:
         voice = Voice.load(location, device) if len(locations) > 1 else voice
-        if voice.model.why_mute():
+        if voice.model.reason_it_cannot_speak():
             logger.info("Left out %s, which is from before the voice could speak.", location)
             continue
         trials = [try_voice(voice, item, recognizer, request.seed) for item in track(references, f"Scoring {location}")]
@@ -73,7 +73,7 @@ def evaluate(config: Mapping[str, Any]) -> None:
     results.sort(key=lambda result: result.rank)
     logger.info("%s", as_text(results))
     if request.report:
-        with understood():
+        with disk_errors_explained():
             logger.info("Listen side by side: %s", write_reports(results, full_path(request.report)))
 
 

@@ -9,7 +9,7 @@ from typing import Any, Literal
 import torch
 
 from tts_trainer.build import parse
-from tts_trainer.engine.faults import understood
+from tts_trainer.engine.launch.faults import disk_errors_explained
 from tts_trainer.errors import TrainerError, UserError
 from tts_trainer.export.piper import export_piper
 from tts_trainer.export.styletts2 import export_styletts2
@@ -38,7 +38,7 @@ def export(config: Mapping[str, Any]) -> None:
         raise UserError("The export would overwrite its own source. Choose another out.")
 
     voice = Voice.load(request.voice)
-    with understood():
+    with disk_errors_explained():
         if request.format == "piper":
             difference = export_piper(voice, out)
             logger.info("Wrote %s and %s.json. Its samples are within %.1e of the model's.", out, out.name, difference)

@@ -18,18 +18,18 @@ from tts_trainer.build import parse
 from tts_trainer.config.compose import to_plain
 from tts_trainer.config.settings import TrainConfig, TrainerSettings
 from tts_trainer.console import log_to, show_messages
-from tts_trainer.engine.cluster import Placement, device_count, gpu_count, outer_placement
-from tts_trainer.engine.faults import likely_cause, memory_report, understood
-from tts_trainer.engine.run_folder import RunFolder
-from tts_trainer.engine.status import Heartbeat
-from tts_trainer.engine.supervisor import Supervisor
+from tts_trainer.engine.devices.cluster import Placement, device_count, gpu_count, outer_placement
+from tts_trainer.engine.launch.faults import disk_errors_explained, likely_cause, memory_report
+from tts_trainer.engine.launch.status import Heartbeat
+from tts_trainer.engine.launch.supervisor import Supervisor
+from tts_trainer.engine.state.run_folder import RunFolder
 from tts_trainer.errors import ConfigError
 from tts_trainer.install import preload, require_torch_pair
 
 if TYPE_CHECKING:
     from lightning.pytorch import Callback
 
-TRAINING = "tts_trainer.tasks.training"  # imported late: it is slow, and a supervisor may never need it
+TRAINING = "tts_trainer.engine.startup.assembly"  # imported late: it is slow, and a supervisor may never need it
 
 
 def train(
@@ -52,7 +52,7 @@ def train(
         raise ConfigError("Ranks cannot import a callback from your script. Move its class to a module of its own.")
     show_messages(logging.ERROR if placement.rank else logging.INFO)
 
-    with understood(), ExitStack() as stack:
+    with disk_errors_explained(), ExitStack() as stack:
         if placement.rank == 0:
             stack.enter_context(folder.claimed())
             stack.enter_context(log_to(folder.log))
@@ -89,7 +89,7 @@ def _train_supervised(
         preload(TRAINING)
         if script:
             import_main_path(script)
-    from tts_trainer.tasks.training import train_rank
+    from tts_trainer.engine.startup.assembly import train_rank
 
     with nullcontext() if placement.rank else log_to(RunFolder(settings.run_path).log):
         train_rank(settings, placement, heartbeat, deadline, callbacks)
@@ -99,7 +99,7 @@ def _train_here(
     settings: TrainConfig, placement: Placement, deadline: float | None, callbacks: Sequence["Callback"]
 ) -> None:
     require_torch_pair()
-    from tts_trainer.tasks.training import train_rank
+    from tts_trainer.engine.startup.assembly import train_rank
 
     heartbeat = Heartbeat()
     try:

@@ -6,7 +6,7 @@ from difflib import SequenceMatcher
 from itertools import combinations
 from pathlib import Path
 
-from tts_trainer.data.findings import quote
+from tts_trainer.data.check.findings import quote
 from tts_trainer.data.manifests.headers import Roles, has_transcript, roles_by_choice, roles_by_name, squash
 from tts_trainer.data.manifests.locating import AudioLocator, audio_stem, has_audio_suffix
 from tts_trainer.data.manifests.tables import PUNCTUATION, Table, sample

@@ -4,7 +4,7 @@ import codecs
 import re
 from pathlib import Path
 
-from tts_trainer.data.findings import Findings, quote
+from tts_trainer.data.check.findings import Findings, quote
 from tts_trainer.data.manifests.listing import ReadOptions
 from tts_trainer.errors import DataError
 

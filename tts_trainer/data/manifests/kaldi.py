@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from tts_trainer.data.findings import Findings, Row, Source, quote
+from tts_trainer.data.check.findings import Findings, Row, Source, quote
 from tts_trainer.data.manifests.decoding import check_line_lengths, read_lines
 from tts_trainer.data.manifests.listing import Listing, ReadOptions
 from tts_trainer.data.manifests.lists import locate_rows, parse_seconds

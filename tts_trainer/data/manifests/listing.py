@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from tts_trainer.data.findings import Findings, Row
+from tts_trainer.data.check.findings import Findings, Row
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from pathlib import Path
 
-from tts_trainer.data.findings import Findings, Row, Source, quote
+from tts_trainer.data.check.findings import Findings, Row, Source, quote
 from tts_trainer.data.manifests.columns import find_roles
 from tts_trainer.data.manifests.decoding import read_lines
 from tts_trainer.data.manifests.headers import Roles

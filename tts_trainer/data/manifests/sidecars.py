@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from tts_trainer.data.findings import Findings, Row, Source
+from tts_trainer.data.check.findings import Findings, Row, Source
 from tts_trainer.data.manifests.decoding import MAX_LINES, check_line_lengths, read_lines
 from tts_trainer.data.manifests.listing import Listing, ReadOptions
 from tts_trainer.data.manifests.locating import AUDIO_FOLDERS, Folder, audio_stem, fold, walk

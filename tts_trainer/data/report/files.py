@@ -5,11 +5,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from tts_trainer.data.checks import Utterance
-from tts_trainer.data.findings import Finding
+from tts_trainer.data.check.checks import Utterance
+from tts_trainer.data.check.findings import Finding
+from tts_trainer.data.check.survey import Survey
 from tts_trainer.data.report.page import render_page
 from tts_trainer.data.report.tally import by_reason, by_speaker
-from tts_trainer.data.survey import Survey
 from tts_trainer.errors import UserError
 from tts_trainer.files import atomic_write
 

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from tts_trainer.data.findings import Finding
+from tts_trainer.data.check.findings import Finding
+from tts_trainer.data.check.survey import Survey
 from tts_trainer.data.report.markup import Html, as_markup, document, player, table, tag
 from tts_trainer.data.report.tally import by_reason, by_speaker, headline
-from tts_trainer.data.survey import Survey
 
 # Worth a listen, the most telling first.
 _SUSPECT_CODES = (

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
-from tts_trainer.data.findings import Finding, quote
+from tts_trainer.data.check.findings import Finding, quote
+from tts_trainer.data.check.survey import Survey
 from tts_trainer.data.manifests.listing import Listing
 from tts_trainer.data.report.tally import by_reason, by_speaker, duration, headline, printable
-from tts_trainer.data.survey import Survey
 
 _EXAMPLES = {"excluded": 5, "warned": 2, "repaired": 1}
 _MOST_LISTINGS = 6

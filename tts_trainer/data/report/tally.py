@@ -3,9 +3,9 @@
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 
-from tts_trainer.data.findings import ACTIONS, POLICY, Finding
-from tts_trainer.data.speakers import in_order
-from tts_trainer.data.survey import Survey
+from tts_trainer.data.check.findings import ACTIONS, POLICY, Finding
+from tts_trainer.data.check.speakers import in_order
+from tts_trainer.data.check.survey import Survey
 
 
 @dataclass

@@ -117,7 +117,7 @@ class StyleTts2(SpeechModel):
         `beta` are its shares in the timbre and in the prosody, against the reference's. They default to 0.3 and 0.7,
         or to 1 for a voice of one speaker with no reference. `noise` scales the hiss in the decoder's source.
         """
-        if reason := self.why_mute():
+        if reason := self.reason_it_cannot_speak():
             raise ConfigError(reason)
         alpha, beta = self.style_shares(alpha, beta, has_reference=reference is not None)
         for name, share in ("alpha", alpha), ("beta", beta), ("carry", carry):
@@ -145,7 +145,7 @@ class StyleTts2(SpeechModel):
         defaults = (DEFAULT_ALPHA, DEFAULT_BETA) if self.multi_speaker or has_reference else (1.0, 1.0)
         return defaults[0] if alpha is None else alpha, defaults[1] if beta is None else beta
 
-    def why_mute(self) -> str | None:
+    def reason_it_cannot_speak(self) -> str | None:
         if self.skill >= Skill.PROSODY:
             return None
         return (

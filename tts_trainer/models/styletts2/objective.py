@@ -228,7 +228,7 @@ class StyleTts2Objective(Objective):
 
     def _evaluation_plan(self) -> Plan:
         """One that decodes against the recording, from the hard alignment."""
-        return Plan("evaluation", ("decoder",) if self.model.why_mute() else ("decoder", "predictor"))
+        return Plan("evaluation", ("decoder",) if self.model.reason_it_cannot_speak() else ("decoder", "predictor"))
 
     def _forward(self, batch: Batch, context: ShardContext) -> Forward:
         shortest = batch.host.sample_lengths.argmin()

@@ -29,11 +29,11 @@ class PlBertAlone(SpeechModel):
         super().__init__()
         self.plbert = plbert
 
-    def why_mute(self) -> str:
+    def reason_it_cannot_speak(self) -> str:
         return "PL-BERT alone does not speak. Train a voice on it: recipe=styletts2_ms init_from=<this run's folder>"
 
     def synthesize(self, tokens: Tensor, speaker: int, *, speed: float = 1.0) -> Tensor:
-        raise ConfigError(self.why_mute())
+        raise ConfigError(self.reason_it_cannot_speak())
 
 
 class MaskedWordObjective(Objective):

@@ -1,0 +1,190 @@
+"""The one check, behind both `check` and `train`: read the corpus, find all its faults, and decide."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from tts_trainer.contract import InputLimits
+from tts_trainer.data.cache import AudioCache
+from tts_trainer.data.check import checks, speakers
+from tts_trainer.data.check.checks import Utterance
+from tts_trainer.data.check.findings import Findings, Row
+from tts_trainer.data.check.measuring import measure_audio, transcribe_texts
+from tts_trainer.data.check.split import hold_out
+from tts_trainer.data.manifests.layouts import read_corpus
+from tts_trainer.data.manifests.listing import Listing, ReadOptions
+from tts_trainer.data.settings import DataSettings, full_path
+from tts_trainer.errors import DataError
+from tts_trainer.text.tokenizer import Tokenizer
+
+
+@dataclass
+class Survey:
+    description: str
+    cache: AudioCache
+    tokenizer: Tokenizer
+    speakers: tuple[str, ...] = ()
+    listings: list[Listing] = field(default_factory=list)
+    rows: list[Row] = field(default_factory=list)  # of the chosen speakers
+    unchosen: int = 0  # rows of the others
+    utterances: list[Utterance] = field(default_factory=list)
+    symbol_counts: Counter[str] = field(default_factory=Counter)
+    symbol_examples: dict[str, Row] = field(default_factory=dict)
+    extra_texts: list[list[int]] = field(default_factory=list)
+    findings: Findings = field(default_factory=Findings)
+    refusals: list[str] = field(default_factory=list)  # why training must not start
+
+
+def survey_corpus(
+    description: str,
+    data: DataSettings,
+    limits: InputLimits,
+    tokenizer: Tokenizer,
+    base: Tokenizer | None = None,
+    base_speakers: Sequence[str] = (),
+) -> Survey:
+    """`tokenizer` has the table to extend, and `base` is the voice that it came from, if any."""
+    survey = Survey(description, AudioCache(data.cache_path, limits.sample_rate), tokenizer)
+    if base and (made := _frontend(base)) != _frontend(tokenizer):
+        cause = f"The base voice read its text with {made}, and this run uses {_frontend(tokenizer)}."
+        survey.findings.general("other_frontend", cause)
+    _read(survey, data, limits)
+    _check_rows(survey, data, limits)
+    survey.utterances = checks.without_duplicates(survey.utterances, survey.findings)
+    checks.check_speaking_rates(survey.utterances, survey.findings)
+    if not any(row.held_out for row in survey.rows):
+        hold_out(survey.utterances, data.validation_share, data.max_validation_clips)
+    _derive_tables(survey, limits, base, base_speakers)
+    survey.refusals = survey.refusals or _refusals(survey, data, limits, base_speakers)
+    return survey
+
+
+def _read(survey: Survey, data: DataSettings, limits: InputLimits) -> None:
+    root = full_path(data.audio_root) if data.audio_root else None
+    tokenizer, findings = survey.tokenizer, survey.findings
+    options = ReadOptions(data.columns, root, data.encoding, tokenizer.language, tokenizer.frontend == "phonemes")
+
+    def read(path: Path) -> list[Listing]:
+        try:
+            listings = read_corpus(path, options)
+        except DataError as error:
+            findings.general("unreadable_list", str(error), str(path))
+            survey.refusals.append(str(error))
+            return []
+        survey.listings += listings
+        return listings
+
+    corpora = {name: read(path) for name, path in _short_names(data.paths).items()}
+    speakers.name_speakers(corpora, limits.multi_speaker, findings)
+    if data.validation_path:
+        known = {row.speaker for listing in survey.listings for row in listing.rows if row.speaker}
+        for listing in read(full_path(data.validation_path)):
+            listing.hold_out()
+            speakers.name_rows(listing, next(iter(known)) if len(known) == 1 else "", findings)
+
+    rows = [row for listing in survey.listings for row in listing.rows]
+    speakers.unify_spelling(rows, findings)
+    names = {row.speaker for row in rows if row.speaker}
+    unwanted = set() if survey.refusals else speakers.unwanted_speakers(names, data)
+    for listing in survey.listings:
+        findings += listing.findings
+        listing.rows = [row for row in listing.rows if row.speaker not in unwanted]
+        survey.rows += listing.rows
+    findings[:] = [finding for finding in findings if finding.speaker not in unwanted]
+    survey.unchosen = len(rows) - len(survey.rows)
+
+
+def _check_rows(survey: Survey, data: DataSettings, limits: InputLimits) -> None:
+    """A row that is excluded for its audio still has its text checked, and the reverse."""
+    tokenizer, findings = survey.tokenizer, survey.findings
+    listed = {id(row): row.audio for row in survey.rows if row.audio and not row.excluded}
+    worded = [row for listing in survey.listings for row in checks.check_writing(listing, tokenizer, findings)]
+    corpus = [str(listing.path) for listing in survey.listings], data.speakers, data.without_speakers
+    measures = measure_audio(listed.values(), survey.cache, data.max_seconds, corpus)
+    transcriptions = transcribe_texts((_spoken(row) for row in worded), tokenizer, survey.cache.root, corpus)
+    said = {id(row): transcriptions[_spoken(row)] for row in worded}
+    for row in survey.rows:
+        facts = checks.check_audio(row, measures[listed[id(row)]], data, findings) if id(row) in listed else None
+        if id(row) in said:
+            sentences = checks.check_symbols(row, said[id(row)], tokenizer, findings)
+            frames = checks.check_fit(row, facts, tokenizer.token_count(sentences), limits, findings)
+            if facts and not row.excluded:
+                survey.utterances.append(Utterance(row, facts, sentences, frames))
+
+
+def _derive_tables(survey: Survey, limits: InputLimits, base: Tokenizer | None, base_speakers: Sequence[str]) -> None:
+    seconds: dict[str, float] = defaultdict(float)
+    trained: set[str] = set()
+    for utterance in survey.utterances:
+        seconds[utterance.speaker] += utterance.facts.seconds
+        symbols = "".join(utterance.sentences)
+        survey.symbol_counts.update(symbols)
+        if len(survey.symbol_counts) > len(survey.symbol_examples):
+            survey.symbol_examples |= {s: utterance.row for s in symbols if s not in survey.symbol_examples}
+        if not utterance.row.held_out:
+            trained.update(symbols)
+    checks.check_coverage(survey.symbol_examples, trained, base, survey.findings)
+    survey.tokenizer = survey.tokenizer.extended(survey.symbol_counts)
+    survey.speakers = speakers.speaker_table(seconds, base_speakers, limits.multi_speaker, survey.findings)
+
+
+def _refusals(survey: Survey, data: DataSettings, limits: InputLimits, base_speakers: Sequence[str]) -> list[str]:
+    refusals = []
+    training = [utterance for utterance in survey.utterances if not utterance.row.held_out]
+    excluded, total = sum(row.excluded for row in survey.rows), len(survey.rows)
+    names = speakers.in_order({row.speaker for row in survey.rows if row.speaker})
+    reasons = Counter(finding.code for finding in survey.findings if finding.action == "excluded")
+    why = ", ".join(f"{count:,} {code}" for code, count in reasons.most_common(4))
+
+    if not limits.multi_speaker and len(names) > 1:
+        refusals.append(
+            f"The corpus has {len(names):,} speakers ({speakers.list_names(names)}), but this recipe trains one. Use a "
+            f"multi-speaker recipe, such as recipe=vits_ms, or choose a speaker: "
+            + speakers.override("speakers", names[:1])
+            + ". With init_from, a StyleTTS 2 voice of one speaker stays one, whatever the recipe."
+        )
+    if not training:
+        first = next((finding for finding in survey.findings if finding.action == "excluded"), None)
+        if survey.utterances or not first:
+            cause = "All its clips are in validation." if survey.utterances else "No speaker is chosen."
+        else:
+            cause = f"All {total:,} rows are excluded ({why}). {first.file}:{first.line}: {first.cause} {first.fix}"
+        return [*refusals, f"There is nothing to train on in {survey.description}. {cause}"]
+    if excluded > data.max_excluded * total + 1e-9:
+        refusals.append(
+            f"{excluded:,} of {total:,} rows ({excluded / total:.1%}) are excluded ({why}), which is more than "
+            f"data.max_excluded={data.max_excluded:g}. Correct them, or accept the loss with "
+            f"data.max_excluded={-(-100 * excluded // total) / 100:g}"
+        )
+    # A base voice's speaker may be there for validation alone.
+    listed = {row.speaker for row in survey.rows if not row.held_out or row.speaker not in base_speakers}
+    heard = {utterance.speaker for utterance in training}
+    if lost := [name for name in names if name in listed and name not in heard]:
+        refusals.append(
+            f"No clip is left to train the speaker {speakers.list_names(lost)}. Correct their rows, "
+            f"or go on without them: {speakers.override('without_speakers', lost[:50])}"
+        )
+    if any(row.held_out for row in survey.rows) and len(training) == len(survey.utterances):
+        refusals.append("Every row of the validation list is excluded. Correct them, or leave the list out.")
+    return refusals
+
+
+def _spoken(row: Row) -> str:
+    return " ".join(row.text.split())
+
+
+def _frontend(tokenizer: Tokenizer) -> str:
+    if tokenizer.frontend != "espeak":
+        return tokenizer.frontend
+    return f"{tokenizer.phonemizer or 'an unknown espeak'} ({tokenizer.language})"
+
+
+def _short_names(paths: Sequence[Path]) -> dict[str, Path]:
+    """A name for each corpus, for its speaker if it names none: its folder's, or where those agree its file's."""
+    paths = list(dict.fromkeys(paths))
+    folders = [path.parent.name if path.suffix else path.name for path in paths]
+    for names in (folders, [path.stem for path in paths]):
+        if len(set(names)) == len(paths) and all(names):
+            return dict(zip(names, paths, strict=True))
+    return {f"corpus{number}": path for number, path in enumerate(paths, 1)}

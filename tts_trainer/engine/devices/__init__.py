@@ -1,0 +1,1 @@
+"""The hardware, the ranks, and the sums between them."""

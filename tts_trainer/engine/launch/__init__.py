@@ -1,0 +1,1 @@
+"""Starting processes, watching them, and surviving their faults and signals."""

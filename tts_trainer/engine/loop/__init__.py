@@ -1,0 +1,1 @@
+"""The Lightning side: the module, its strategy, and the callbacks that report, validate and save."""

@@ -1,0 +1,100 @@
+"""Progress for people: a bar on a terminal, plain lines elsewhere, and curves in TensorBoard."""
+
+import logging
+import time
+from collections import defaultdict
+from datetime import timedelta
+from statistics import fmean
+from typing import Any
+
+from lightning.pytorch import Callback, LightningModule, Trainer
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from tts_trainer.console import console
+from tts_trainer.data.loader import LoadedStep
+from tts_trainer.data.resources import MemoryWatch
+from tts_trainer.engine.loop.board import Board
+from tts_trainer.engine.state.run import Run
+from tts_trainer.engine.step.stepper import LOSS
+
+logger = logging.getLogger(__name__)
+LONGEST_SILENCE_SECONDS = 30
+
+
+class Reporter(Callback):
+    """Each figure is the mean since the last report, over the steps that had it."""
+
+    def __init__(self, run: Run, board: Board) -> None:
+        self.run, self.board, self.memory = run, board, MemoryWatch()
+        columns = (
+            BarColumn(),
+            MofNCompleteColumn(),
+            TimeRemainingColumn(),
+            TextColumn("{task.description}", markup=False),
+        )
+        self.bar = Progress(*columns, console=console, speed_estimate_period=300, disable=not console.is_terminal)
+        self.task = self.bar.add_task("", total=run.config.trainer.max_steps, completed=run.step)
+        self._first_step = run.step
+        self._values: dict[str, list[float]] = defaultdict(list)
+        self._steps, self._audio_seconds = 0, 0.0
+        self._since = time.monotonic()
+
+    def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        if console.is_terminal:
+            self.bar.start()
+        self._since = time.monotonic()
+
+    def on_train_batch_start(
+        self, trainer: Trainer, pl_module: LightningModule, batch: LoadedStep, batch_idx: int
+    ) -> None:
+        timeline = self.run.stepper.timeline
+        if len(timeline.phases) > 1 and (timeline.begins_phase(batch.step) or batch.step == self._first_step):
+            logger.info("Phase %s, from step %d.", timeline.phase_at(batch.step).name, batch.step + 1)
+
+    def on_train_batch_end(
+        self, trainer: Trainer, pl_module: LightningModule, outputs: Any, batch: LoadedStep, batch_idx: int
+    ) -> None:
+        run, limits = self.run, self.run.corpus.limits
+        for name, value in outputs["metrics"].items():
+            self._values[name].append(value)
+        self._steps += 1
+        self._audio_seconds += batch.totals.frames * limits.hop_length / limits.sample_rate
+        self.bar.update(self.task, completed=run.step)
+        if (
+            run.step % run.config.log.every_steps == 0
+            or run.step in (self._first_step + 1, run.config.trainer.max_steps)
+            or time.monotonic() - self._since > LONGEST_SILENCE_SECONDS
+        ):
+            self._report()
+
+    def close(self) -> None:
+        if console.is_terminal:
+            self.bar.stop()
+
+    def _report(self) -> None:
+        run, seconds = self.run, max(time.monotonic() - self._since, 1e-9)
+        means = {name: fmean(values) for name, values in self._values.items()}
+        step_rate, audio_rate = self._steps / seconds, self._audio_seconds / seconds
+        figures = {
+            "throughput/steps_per_second": step_rate,
+            "throughput/audio_seconds_per_second": audio_rate,
+            "skipped/non_finite": run.stepper.skips.non_finite,
+            "skipped/overflows": run.stepper.skips.overflows,
+        }
+        for name, optimizer in run.stepper.optimizers.items():
+            figures[f"learning_rate/{name}"] = optimizer.optimizer.param_groups[0]["lr"]
+            if optimizer.scale.growth_interval:
+                figures[f"loss_scale/{name}"] = optimizer.scale.value
+        self.board.log_metrics(means | figures, run.step)
+
+        losses = [f"{name.removeprefix(LOSS)} {value:.3f}" for name, value in means.items() if name.startswith(LOSS)]
+        speed = f"{step_rate:.2f} steps/s, {audio_rate:.1f} s of audio/s"
+        if console.is_terminal:
+            self.bar.update(self.task, description=f"{speed} | {', '.join(losses[:2])}")
+        else:
+            total = run.config.trainer.max_steps
+            left = timedelta(seconds=round((total - run.step) / step_rate))
+            logger.info("step %d/%d | %s | %s | %s left", run.step, total, ", ".join(losses), speed, left)
+        self.memory.check()
+        self._values.clear()
+        self._steps, self._audio_seconds, self._since = 0, 0.0, time.monotonic()

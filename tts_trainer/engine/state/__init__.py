@@ -1,0 +1,1 @@
+"""What a run holds and stores: its folder and its checkpoints."""

@@ -1,0 +1,33 @@
+"""From a run's settings to its step plan and its stepper."""
+
+import torch
+
+from tts_trainer.config.settings import TrainConfig
+from tts_trainer.contract import Objective
+from tts_trainer.data.corpus import Corpus
+from tts_trainer.data.plan import StepPlan
+from tts_trainer.engine.devices.group import Group
+from tts_trainer.engine.devices.hardware import Precision
+from tts_trainer.engine.step.averaging import WeightAverage
+from tts_trainer.engine.step.optimizers import build_optimizers
+from tts_trainer.engine.step.replicas import Replicas
+from tts_trainer.engine.step.stepper import Stepper
+from tts_trainer.engine.step.timeline import Timeline
+
+
+def plan_steps(config: TrainConfig, corpus: Corpus, seconds: float, shards: int) -> StepPlan:
+    return StepPlan(corpus.train, seed=config.seed, shard_seconds=seconds, shards=shards)
+
+
+def build_replicas(config: TrainConfig, objective: Objective, corpus: Corpus, devices: list[torch.device]) -> Replicas:
+    tables = {"symbol_count": len(corpus.tokenizer.symbols), "speaker_count": max(1, len(corpus.speakers))}
+    return Replicas(objective, devices, Precision(str(config.trainer.precision)), tables)
+
+
+def build_stepper(config: TrainConfig, replicas: Replicas, group: Group, steps: int, trial: bool = False) -> Stepper:
+    """With a schedule over `steps`. A `trial` stepper has no loss scale, so that its first update counts."""
+    objective = replicas.primary
+    optimizers = build_optimizers(objective, config.optimizer, "fp32" if trial else replicas.precision.name)
+    timeline = Timeline(objective.phases(), config.schedule, steps)
+    average = WeightAverage(objective.model, decay) if (decay := config.trainer.average_decay) else None
+    return Stepper(replicas, optimizers, group, timeline, config.seed, config.optimizer.frozen, average)
