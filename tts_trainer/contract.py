@@ -27,6 +27,8 @@ class InputLimits:
     extra_texts: bool = False  # lets data.extra_texts add extras["extra_tokens"] and ["extra_token_lengths"]
     text_only: bool = False  # the corpus is lines of text; a token stands for a sample, and extras["spaces"] is added
     token_multiple: int = 1  # a shard's tokens are padded to a multiple of this, so that few shapes occur
+    pad_to_class: bool = False  # pads them to the most of any clip in its length class, and sets `Batch.fewest_frames`
+    length_classes: int = 16  # at most. Each has one padded length, and one or two numbers of clips in a shard
 
 
 @dataclass(frozen=True)
@@ -41,6 +43,7 @@ class Batch:
     speakers: Tensor  # [batch] int64
     extras: Mapping[str, Tensor] = field(default_factory=dict)
     _host: Batch | None = field(default=None, repr=False)
+    fewest_frames: int | None = None  # of any clip that is padded to this length: a window that long fits them all
 
     def __len__(self) -> int:
         return len(self.clips)
@@ -51,10 +54,7 @@ class Batch:
         return self if self._host is None else self._host
 
     def to(self, device: torch.device | str, dtype: torch.dtype = torch.float32) -> Batch:
-        def move(tensor: Tensor) -> Tensor:
-            return tensor.to(device, dtype if tensor.is_floating_point() else None, non_blocking=True)
-
-        return replace(self._map(move), _host=self.host)
+        return replace(self._map(lambda tensor: _moved(tensor, device, dtype)), _host=self.host)
 
     def pin_memory(self) -> Batch:
         return self._map(Tensor.pin_memory)
@@ -62,6 +62,10 @@ class Batch:
     def _map(self, change: Callable[[Tensor], Tensor]) -> Batch:
         tensors: dict[str, Any] = {name: change(item) for name, item in vars(self).items() if isinstance(item, Tensor)}
         return replace(self, **tensors, extras={name: change(item) for name, item in self.extras.items()})
+
+
+def _moved(tensor: Tensor, device: torch.device | str, dtype: torch.dtype) -> Tensor:
+    return tensor.to(device, dtype if tensor.is_floating_point() else None, non_blocking=True)
 
 
 @dataclass(frozen=True)
@@ -84,6 +88,20 @@ class ShardContext:
     step: int
     totals: Totals
     rng: np.random.Generator
+    _drawn: Mapping[str, Any] | None = field(default=None, repr=False)
+
+    def drawn(self, draw: Draw, batch: Batch) -> Mapping[str, Any]:
+        """Returns the result of a pass's `Static.draw`, with its arrays as tensors on the batch's device.
+
+        Call it once in a pass, before anything else that is random. In a graph, the engine has already called `draw`.
+        """
+        if self._drawn is not None:
+            return self._drawn
+        drawn = dict(draw(batch, self))
+        for name, value in drawn.items():
+            if isinstance(value, np.ndarray | Tensor):
+                drawn[name] = _moved(torch.as_tensor(value), batch.waves.device, batch.waves.dtype)
+        return drawn
 
     @classmethod
     def alone(cls, batch: Batch, hop_length: int, step: int = 0, seed: int = 0) -> ShardContext:
@@ -101,6 +119,22 @@ class Losses:
     statistics: Mapping[str, Tensor] = field(default_factory=dict)  # scalars: summed over the shards, and logged
 
 
+Draw = Callable[[Batch, ShardContext], Mapping[str, Any]]
+
+
+@dataclass(frozen=True)
+class Static:
+    """Declares that a pass runs the same operations on all shards of one shape, so that it can be replayed as a graph.
+
+    Only `draw` may read `batch.host`, `batch.clips` and `context.rng`. The arrays and tensors that it returns are the
+    graph's inputs. Its other values, such as a window's length or a coin, are part of the shape.
+    In a graph, `context.step` and the totals are float64 scalars on the device, so they are for arithmetic only.
+    """
+
+    draw: Draw = lambda batch, context: {}
+    unread_extras: Collection[str] = ()  # hidden from the graph, so that their sizes are no part of the shape
+
+
 @dataclass(frozen=True)
 class Pass:
     """One forward over the shards, then one update of each parameter group in `updates`."""
@@ -109,6 +143,7 @@ class Pass:
     compute: Callable[[Batch, ShardContext], Losses]
     updates: Mapping[str, Sequence[str]]  # parameter group -> the parts that its loss trains; all others are frozen
     adjust_gradients: Callable[[], None] | None = None  # after the reduction, before clipping
+    static: Static | None = None
 
 
 @dataclass(frozen=True)

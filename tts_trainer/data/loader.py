@@ -21,7 +21,7 @@ from torch.utils.data import DataLoader, Dataset, Sampler
 
 from tts_trainer.contract import Batch, Totals
 from tts_trainer.data.clips import BatchReader, Clip, Clips
-from tts_trainer.data.plan import StepPlan
+from tts_trainer.data.plan import Shard, StepPlan
 from tts_trainer.errors import DataError
 
 PREFETCHED_STEPS = 2  # for each worker
@@ -71,7 +71,7 @@ class _Order:
 
     step: int
     totals: Totals
-    shards: dict[int, tuple[list[Clip], int]]  # index -> clips, padded frames
+    shards: dict[int, tuple[list[Clip], Shard]]  # by the shard's index in the step
 
 
 @dataclass
@@ -86,7 +86,7 @@ class _Orders(Sampler[_Order]):
         for number in itertools.count(self.first_step):
             step = self.plan.step(number)
             own = list(enumerate(step.shards))[self.rank :: self.ranks]
-            shards = {index: (self.clips.select(shard.indices, number), shard.frames) for index, shard in own}
+            shards = {index: (self.clips.select(shard.indices, number), shard) for index, shard in own}
             yield _Order(number, step.totals, shards)
 
 
@@ -96,7 +96,10 @@ class _StepReader(Dataset[LoadedStep | DataError]):
 
     def __getitem__(self, order: _Order) -> LoadedStep | DataError:
         try:
-            batches = {index: self.reader.read(*shard) for index, shard in order.shards.items()}
+            batches = {
+                index: shard.pad(self.reader.read(clips, shard.frames))
+                for index, (clips, shard) in order.shards.items()
+            }
         except DataError as error:
             return error  # raised here, it would reach the rank wrapped in a traceback
         return LoadedStep(order.step, order.totals, batches)

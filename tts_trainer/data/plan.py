@@ -1,16 +1,17 @@
 """Which clips make up each step. It is a pure function of the clips' lengths, the seed and the step's number."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Protocol
 
 import numpy as np
+from torch.nn import functional as F
 
-from tts_trainer.contract import InputLimits, Totals
+from tts_trainer.contract import Batch, InputLimits, Totals
 from tts_trainer.errors import ConfigError
 
-MAX_LENGTH_CLASSES = 16  # each padded length costs a compilation, or a search for the fastest convolutions
+MAX_LENGTH_CLASSES = InputLimits.length_classes  # unless the objective's limits say otherwise
 
 _BOUNDARY_CHOICES = 192
 # The decoder and discriminators take a window from every clip, which costs as much as this much audio.
@@ -29,6 +30,15 @@ class Lengths(Protocol):
 class Shard:
     indices: tuple[int, ...]
     frames: int  # padded
+    tokens: int | None = None  # padded; these two are set for `InputLimits.pad_to_class`
+    fewest_frames: int | None = None
+
+    def pad(self, batch: Batch) -> Batch:
+        """Returns the batch of these clips, with the number of tokens that all shards of its class have."""
+        if self.tokens is None:
+            return batch
+        tokens = F.pad(batch.tokens, (0, self.tokens - batch.tokens.shape[1]))
+        return replace(batch, tokens=tokens, fewest_frames=self.fewest_frames)
 
 
 @dataclass(frozen=True)
@@ -40,19 +50,19 @@ class Step:
 @dataclass(frozen=True)
 class _LengthClass:
     members: np.ndarray  # longest first
-    frames: int
-    shards: int  # in each pass
+    empty: Shard  # holds the padded sizes
+    shards: int  # in each epoch
 
     def shard(self, order: np.ndarray, number: int) -> Shard:
         """Dealt like cards, so that the shards differ by at most one clip."""
-        return Shard(tuple(order[number :: self.shards].tolist()), self.frames)
+        return replace(self.empty, indices=tuple(order[number :: self.shards].tolist()))
 
     def fullest(self) -> Shard:
-        return Shard(tuple(self.members[: -(-len(self.members) // self.shards)].tolist()), self.frames)
+        return replace(self.empty, indices=tuple(self.members[: -(-len(self.members) // self.shards)].tolist()))
 
 
 class StepPlan:
-    """Steps are cut from an endless run of passes, each of which has every clip once in a constant number of shards."""
+    """Steps are cut from an endless run of epochs, each of which has every clip once in a constant number of shards."""
 
     def __init__(self, clips: Lengths, *, seed: int, shard_seconds: float, shards: int) -> None:
         if shards < 1:
@@ -73,8 +83,8 @@ class StepPlan:
 
     @property
     def padding(self) -> float:
-        """The share of a pass's frames that is padding."""
-        return 1 - int(self._clips.frames.sum()) / sum(len(kind.members) * kind.frames for kind in self._classes)
+        """The share of an epoch's frames that is padding."""
+        return 1 - int(self._clips.frames.sum()) / sum(len(kind.members) * kind.empty.frames for kind in self._classes)
 
     def step(self, number: int) -> Step:
         first = number * self._shards
@@ -90,16 +100,16 @@ class StepPlan:
         return _step(self._clips, [self._classes[-1].fullest()])
 
     def _shard(self, position: int) -> Shard:
-        pass_number, place = divmod(position, len(self._slots))
+        epoch, place = divmod(position, len(self._slots))
         latest = self._latest
-        if latest is None or latest[0] != pass_number:
+        if latest is None or latest[0] != epoch:
             # Sorting raw bits, because numpy keeps those the same across its versions but not its shuffles.
-            bits = np.random.PCG64([self._seed % 2**64, pass_number]).random_raw
+            bits = np.random.PCG64([self._seed % 2**64, epoch]).random_raw
             slots = np.argsort(bits(len(self._slots)), kind="stable")
             orders = [kind.members[np.argsort(bits(len(kind.members)), kind="stable")] for kind in self._classes]
             if self._shards > 1:
-                self._match_costs(slots[-pass_number * len(slots) % self._shards :], bits)
-            latest = self._latest = pass_number, slots, orders
+                self._match_costs(slots[-epoch * len(slots) % self._shards :], bits)
+            latest = self._latest = epoch, slots, orders
         _, slots, orders = latest
         index, number = self._slots[slots[place]]
         return self._classes[index].shard(orders[index], number)
@@ -147,14 +157,18 @@ def _length_classes(clips: Lengths, shard_seconds: float) -> list[_LengthClass]:
     order = np.argsort(clips.frames, kind="stable")
     lengths = clips.frames[order].astype(np.int64)
     classes, start = [], 0
-    for frames in _padded_lengths(lengths, budget):
+    for frames in _padded_lengths(lengths, budget, clips.limits.length_classes):
         end = int(np.searchsorted(lengths, frames, side="right"))
-        classes.append(_LengthClass(order[start:end][::-1], frames, -(-(end - start) // max(1, budget // frames))))
+        members, empty = order[start:end][::-1], Shard((), frames)
+        if clips.limits.pad_to_class:
+            most = int(clips.token_counts[members].max())
+            empty = Shard((), frames, most + -most % clips.limits.token_multiple, int(lengths[start]))
+        classes.append(_LengthClass(members, empty, -(-len(members) // max(1, budget // frames))))
         start = end
     return classes
 
 
-def _padded_lengths(lengths: np.ndarray, budget: int) -> list[int]:
+def _padded_lengths(lengths: np.ndarray, budget: int, most: int) -> list[int]:
     """The class boundaries that waste least, by dynamic programming over the sorted `lengths`.
 
     A padded frame counts twice and an unfilled place in a shard once, so a small corpus gets few, full shards.
@@ -173,7 +187,7 @@ def _padded_lengths(lengths: np.ndarray, budget: int) -> list[int]:
     cost[(count <= 0) | overfills] = np.inf
 
     best, starts = cost[0], [np.zeros(len(tops), np.int64)]  # the least cost up to each top, and its last class's start
-    for _ in range(MAX_LENGTH_CLASSES - 1):
+    for _ in range(most - 1):
         options = np.concatenate([[0], best[:-1]])[:, None] + cost
         best = options.min(axis=0)
         starts.append(options.argmin(axis=0))
