@@ -1,12 +1,16 @@
 """Messages for people. Modules log to `logging.getLogger(__name__)`; this decides where that goes."""
 
+import errno
 import logging
 import os
 import sys
+import threading
+import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TextIO, TypeVar
+from typing import Any, TypeVar
 
 from rich import progress
 from rich.console import Console
@@ -14,17 +18,41 @@ from rich.markup import escape
 
 T = TypeVar("T")
 PACKAGE_LOGGER = logging.getLogger("tts_trainer")
+LONGEST_SILENCE_SECONDS = 8.0
+
+
+class _Output:
+    """A stream that outlives its reader: a closed pipe, or a terminal that has gone. A run has its own log."""
+
+    last_write = 0.0  # on any of them
+
+    def __init__(self, stream: Any) -> None:
+        self.stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.stream, name)
+
+    def write(self, text: str) -> None:
+        if text:
+            _Output.last_write = time.monotonic()
+        try:
+            self.stream.write(text)
+            self.stream.flush()
+        except OSError as error:
+            if error.errno not in (errno.EPIPE, errno.EIO):
+                raise
+            with Path(os.devnull).open("wb") as nowhere:
+                os.dup2(nowhere.fileno(), self.stream.fileno())
 
 
 class _Console(Console):
-    def on_broken_pipe(self) -> None:
-        _discard(sys.stdout)
+    @property
+    def file(self) -> Any:
+        return _Output(super().file)
 
-
-def _discard(stream: TextIO) -> None:
-    """Its reader has gone, as `tee` has after a Ctrl-C. The run must still save, and it has its own log."""
-    with Path(os.devnull).open("wb") as nowhere:
-        os.dup2(nowhere.fileno(), stream.fileno())
+    @file.setter
+    def file(self, stream: Any) -> None:
+        self._file = stream
 
 
 # Progress bars use this console, so that messages print above them. Transcripts and names are never markup.
@@ -37,10 +65,7 @@ class _TerminalHandler(logging.Handler):
         if record.levelno < logging.WARNING:  # a redirected console on Windows cannot write IPA
             console.print(message.encode(console.encoding, "backslashreplace").decode(console.encoding))
         else:
-            try:
-                print(f"{record.levelname.lower()}: {message}", file=sys.stderr, flush=True)
-            except BrokenPipeError:
-                _discard(sys.stderr)
+            _Output(sys.stderr).write(f"{record.levelname.lower()}: {message}\n")
 
 
 class _FileHandler(logging.FileHandler):
@@ -77,3 +102,50 @@ def log_to(path: Path) -> Iterator[None]:
         PACKAGE_LOGGER.removeHandler(handler)
         with suppress(OSError):  # each message was flushed, so the handler has already reported this
             handler.close()
+
+
+@dataclass(eq=False)
+class Activity:
+    what: str  # completes "Still ...", such as "checking the corpus"; it may be changed
+    began: float = field(default_factory=time.monotonic)
+
+
+_activities: list[Activity] = []  # the innermost last
+_reminding = threading.Lock()
+if sys.platform != "win32":  # a child gets no reminding thread, and must not get the console's lock from one
+    os.register_at_fork(before=_reminding.acquire, after_in_parent=_reminding.release)
+    os.register_at_fork(after_in_child=lambda: (_reminding.release(), _activities.clear()))
+
+
+@contextmanager
+def working_on(what: str) -> Iterator[Activity]:
+    """Within the block, prints "Still <what>" whenever nothing has been printed for eight seconds.
+
+    Blocks nest, and the innermost is named. The lines go where `show_messages` sends news, and not to the log.
+    """
+    activity, done = Activity(what), threading.Event()
+    if not _activities:
+        threading.Thread(target=_remind, args=(activity.began, done), daemon=True).start()
+    _activities.append(activity)
+    try:
+        yield activity
+    finally:
+        with _reminding, suppress(ValueError):  # a forked child has forgotten it
+            done.set()
+            _activities.remove(activity)
+
+
+def current_activity() -> str:
+    return next((activity.what for activity in _activities[-1:]), "")
+
+
+def _remind(since: float, done: threading.Event) -> None:
+    while not done.wait(max(since, _Output.last_write) + LONGEST_SILENCE_SECONDS - time.monotonic()):
+        with _reminding:
+            if done.is_set() or time.monotonic() - _Output.last_write < LONGEST_SILENCE_SECONDS:
+                continue
+            since, activity = time.monotonic(), _activities[-1]
+            line = {"msg": f"Still {activity.what} ({since - activity.began:.0f} s).", "levelno": logging.INFO}
+            for handler in PACKAGE_LOGGER.handlers:
+                if isinstance(handler, _TerminalHandler) and PACKAGE_LOGGER.isEnabledFor(logging.INFO):
+                    handler.handle(logging.makeLogRecord(line))
