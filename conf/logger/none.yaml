@@ -1,0 +1,2 @@
+# No curves. The console and train.log still show the losses.
+{}
