@@ -12,14 +12,24 @@ from torch import Tensor
 logger = logging.getLogger(__name__)
 
 
-@torch.no_grad()
 def search_durations(scores: Tensor, frame_lengths: Tensor, token_lengths: Tensor) -> Tensor:
     """The frames of each token [batch, tokens] on the best path through `scores` [batch, frames, tokens].
 
     A frame stays on the previous frame's token or advances by one. On a tie, the later token gets the frame.
     """
+    return _search_operator(scores.detach(), frame_lengths, token_lengths)
+
+
+@torch.library.custom_op("tts_trainer::search_durations", mutates_args=())
+def _search_operator(scores: Tensor, frame_lengths: Tensor, token_lengths: Tensor) -> Tensor:
+    """An operator, so that a tracer records the search and not its result."""
     kernel = _checked_kernel(scores.device) if scores.is_cuda else None
     return (kernel or search_on_host)(scores, frame_lengths, token_lengths)
+
+
+@_search_operator.register_fake
+def _empty_durations(scores: Tensor, frame_lengths: Tensor, token_lengths: Tensor) -> Tensor:
+    return scores.new_empty(scores.shape[0], scores.shape[2], dtype=torch.int64)
 
 
 def search_on_host(scores: Tensor, frame_lengths: Tensor, token_lengths: Tensor) -> Tensor:

@@ -9,7 +9,6 @@ from tests.meta_device import waits_in_each_phase
 from tests.models.vits.batches import batch_of
 from tests.support import objective_of
 from tts_trainer.contract import Batch, ShardContext
-from tts_trainer.models.vits import objective as vits_objective
 from tts_trainer.models.vits.spline import Spline
 
 PARTS = [
@@ -71,9 +70,8 @@ def test_the_spline_inverts_and_reports_its_true_derivative_inside_and_outside_i
 
 
 @pytest.fixture
-def on_meta(monkeypatch):
-    """The search stands in for its kernel, and every phase is present."""
-    monkeypatch.setattr(vits_objective, "search_durations", lambda scores, *_: scores[:, 0].long())
+def on_meta():
+    """Every phase is present."""
     objective = objective_of(
         "vits_ms", ["durations=stochastic", "model.duration_predictor.couplings=2", *PARTS[1][1].split()]
     )

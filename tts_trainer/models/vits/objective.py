@@ -11,11 +11,12 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from tts_trainer.audio.spectra import Magnitudes
-from tts_trainer.contract import Batch, InputLimits, Losses, Objective, Pass, Phase, ShardContext
+from tts_trainer.contract import Batch, InputLimits, Losses, Objective, Pass, Phase, ShardContext, Static
 from tts_trainer.models.vits.model import Vits
 from tts_trainer.models.vits.recovery import TRAINING_ONLY, CatchUp, generated_speech_losses
 from tts_trainer.nn.alignment import durations_to_path, search_durations
@@ -55,6 +56,15 @@ class Encoding:
     duration_loss: Tensor  # summed over tokens
 
 
+@dataclass(frozen=True)
+class Windows:
+    """One window of each clip, as recorded and as decoded."""
+
+    starts: Tensor  # [batch], in frames
+    real: Tensor  # [batch, 1, samples]
+    fake: Tensor  # [batch, 1, samples]
+
+
 def alignment_scores(latent: Tensor, mean: Tensor, log_std: Tensor) -> Tensor:
     """The log-density of each frame under each token's Gaussian: [batch, frames, tokens]."""
     precision, frames = (-2 * log_std).exp(), latent.transpose(1, 2)
@@ -64,6 +74,7 @@ def alignment_scores(latent: Tensor, mean: Tensor, log_std: Tensor) -> Tensor:
 
 class VitsObjective(Objective):
     model: Vits
+    static = True  # not inherited: a subclass whose losses keep the rules of `Static` says so again
 
     def __init__(
         self,
@@ -75,6 +86,7 @@ class VitsObjective(Objective):
         weights: LossWeights,
         catch_up: CatchUp | None = None,
         token_multiple: int = 1,
+        pad_to_class: bool = False,
     ) -> None:
         super().__init__(model)
         if not 0 <= discriminators_from < 1:
@@ -95,13 +107,16 @@ class VitsObjective(Objective):
         self.weights = weights
         self.catch_up = catch_up
         self.token_multiple = token_multiple
+        self.pad_to_class = pad_to_class
         self._fresh: frozenset[str] = frozenset()
         self.resolutions = nn.ModuleList(Magnitudes(size, size, size // 4) for size in spectral_fft_sizes)
         self.periodicity_stft = Magnitudes(*PERIODICITY_STFT)
 
     def limits(self) -> InputLimits:
         rate, hop, several = self.model.audio.sample_rate, self.model.audio.hop_length, self.model.speakers is not None
-        return InputLimits(rate, hop, several, self.window_frames, token_multiple=self.token_multiple)
+        return InputLimits(
+            rate, hop, several, self.window_frames, token_multiple=self.token_multiple, pad_to_class=self.pad_to_class
+        )
 
     def parameter_groups(self) -> Mapping[str, Mapping[str, nn.Module]]:
         generator = {name: part for name, part in self.model.named_children() if name != "spectrogram"}
@@ -138,15 +153,16 @@ class VitsObjective(Objective):
 
     def passes(self, phase: str, step: int) -> Sequence[Pass]:
         groups = {group: list(parts) for group, parts in self.parameter_groups().items()}
+        static = Static(self._draw_windows) if vars(type(self)).get("static") else None
         if phase.startswith("recovery"):
-            generated = partial(generated_speech_losses, self.model)
-            compute = generated if phase.endswith("generated speech") else partial(self.losses, adversarial=False)
-            return [
-                Pass("main", compute, {"generator": ["posterior_encoder", "duration_predictor"]}, self._spare_loaded)
-            ]
+            compute = partial(self.losses, adversarial=False)
+            if phase.endswith("generated speech"):
+                compute = partial(generated_speech_losses, self.model)
+            missing = {"generator": ["posterior_encoder", "duration_predictor"]}
+            return [Pass("main", compute, missing, self._spare_loaded, static)]
         trained = {"reconstruction": ["generator"], "discriminator warm-up": ["discriminator"]}.get(phase, list(groups))
         compute = partial(self.losses, adversarial="discriminator" in trained)
-        return [Pass("main", compute, {group: groups[group] for group in trained})]
+        return [Pass("main", compute, {group: groups[group] for group in trained}, static=static)]
 
     def enter_phase(self, phase: str) -> None:
         if phase.startswith("recovery"):
@@ -176,30 +192,47 @@ class VitsObjective(Objective):
         duration_loss = model.duration_predictor.loss(hidden, token_mask, speaker, durations)
         return Encoding(magnitudes, latent, speaker, path, (kl * frame_mask).sum(), duration_loss.sum())
 
-    def losses(self, batch: Batch, context: ShardContext, adversarial: bool = True) -> Losses:
-        """Every loss of one shard. The decoder and the discriminators see one random window of each clip."""
-        encoding, starts = self.encode(batch), self._window_starts(batch, context)
-        hop, spectrogram, weights = self.model.audio.hop_length, self.model.spectrogram, self.weights
-        share = len(batch) / context.totals.clips
-
-        fake = at_least_float32(self.model.decoder(crop(encoding.latent, starts, self.window_frames), encoding.speaker))
+    def reconstruct(self, batch: Batch, encoding: Encoding, starts: Tensor) -> Windows:
+        """Decodes one window of each clip, from the frames `starts` [batch]."""
+        hop = self.model.audio.hop_length
+        fake = self.model.decoder(crop(encoding.latent, starts, self.window_frames), encoding.speaker)
         real = crop(batch.waves[:, None], starts * hop, self.window_frames * hop)
-        target = spectrogram.log_mel(crop(encoding.magnitudes, starts, self.window_frames))
-        generator = {
-            "mel": weights.mel * share * (spectrogram.log_mel(spectrogram(fake[:, 0])) - target).abs().mean(),
+        return Windows(starts, real, at_least_float32(fake))
+
+    def generator_losses(
+        self, batch: Batch, context: ShardContext, encoding: Encoding, windows: Windows
+    ) -> dict[str, Tensor]:
+        """The weighted losses that need no discriminator. Override it to add one on the latent or on the wave.
+
+        The shards' losses are summed, so each is divided by one of `context.totals`.
+        """
+        spectrogram, weights, share = self.model.spectrogram, self.weights, len(batch) / context.totals.clips
+        real, fake = windows.real[:, 0], windows.fake[:, 0]
+        target = spectrogram.log_mel(crop(encoding.magnitudes, windows.starts, self.window_frames))
+        losses = {
+            "mel": weights.mel * share * (spectrogram.log_mel(spectrogram(fake)) - target).abs().mean(),
             "kl": weights.kl * encoding.kl / context.totals.frames,
             "duration": weights.duration * encoding.duration_loss / context.totals.tokens,
         }
         if weights.spectral:
-            distances = [spectral_loss(stft(fake[:, 0]), stft(real[:, 0])) for stft in self.resolutions]
-            generator["spectral"] = weights.spectral * share * torch.stack(distances).mean()
+            distances = [spectral_loss(stft(fake), stft(real)) for stft in self.resolutions]
+            losses["spectral"] = weights.spectral * share * torch.stack(distances).mean()
         if weights.periodicity:
-            magnitudes = self.periodicity_stft(fake[:, 0]), self.periodicity_stft(real[:, 0])
-            generator["periodicity"] = weights.periodicity * share * periodicity_loss(*magnitudes)
+            magnitudes = self.periodicity_stft(fake), self.periodicity_stft(real)
+            losses["periodicity"] = weights.periodicity * share * periodicity_loss(*magnitudes)
+        return losses
+
+    def losses(self, batch: Batch, context: ShardContext, adversarial: bool = True) -> Losses:
+        """Every loss of one shard. The decoder and the discriminators see one random window of each clip."""
+        starts = context.drawn(self._draw_windows, batch)["starts"]
+        encoding = self.encode(batch)
+        windows = self.reconstruct(batch, encoding, starts)
+        generator = self.generator_losses(batch, context, encoding, windows)
         if not adversarial or self.discriminators is None:
             return Losses({"generator": generator})
 
-        real_maps, fake_maps = self.discriminators.compare(real, fake)
+        weights, share = self.weights, len(batch) / context.totals.clips
+        real_maps, fake_maps = self.discriminators.compare(windows.real, windows.fake)
         generator["adversarial"] = weights.adversarial * share * adversarial_loss(fake_maps)
         generator["feature"] = weights.feature * share * feature_loss(real_maps, fake_maps)
         discriminator = {"discriminator": share * discriminator_loss(real_maps, fake_maps)}
@@ -226,14 +259,13 @@ class VitsObjective(Objective):
             if not name.startswith(TRAINING_ONLY):
                 parameter.grad = None
 
-    def _window_starts(self, batch: Batch, context: ShardContext) -> Tensor:
+    def _draw_windows(self, batch: Batch, context: ShardContext) -> dict[str, np.ndarray]:
         frames = batch.host.sample_lengths.numpy() // self.model.audio.hop_length
         if frames.min() < self.window_frames:
             raise ValueError(
                 f"{batch.clips[frames.argmin()]} has under {self.window_frames} frames. Pad it with zeros."
             )
-        starts = context.rng.integers(0, frames - self.window_frames, endpoint=True)
-        return torch.from_numpy(starts).to(batch.waves.device, non_blocking=True)
+        return {"starts": context.rng.integers(0, frames - self.window_frames, endpoint=True)}
 
     def _reconstructed_mels(self, batch: Batch, encoding: Encoding, item: int) -> tuple[Tensor, Tensor]:
         frames, spectrogram = (
