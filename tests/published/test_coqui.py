@@ -10,7 +10,7 @@ from tests.support import objective_of
 from tests.vectors import assert_matches
 from tts_trainer import Voice
 from tts_trainer.published import open_voice
-from tts_trainer.published.vits_layout import under
+from tts_trainer.published.vits.layout import under
 
 
 @pytest.mark.download

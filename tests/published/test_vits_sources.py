@@ -12,7 +12,7 @@ from tests.vectors import assert_matches, case, synthetic_weight, weight_specs
 from tts_trainer import Voice
 from tts_trainer.errors import UserError
 from tts_trainer.published import open_voice
-from tts_trainer.published.piper import DEFAULT_SYMBOLS
+from tts_trainer.published.vits.piper import DEFAULT_SYMBOLS
 
 TOKENS = torch.tensor([1, 0, 14, 0, 27, 0, 9, 0, 20, 0, 2])
 

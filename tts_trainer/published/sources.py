@@ -2,15 +2,17 @@
 
 import logging
 import re
+from collections.abc import Iterable
 from pathlib import Path
 
 from tts_trainer.checkpoint import FORMAT, DamagedCheckpoint
 from tts_trainer.errors import UserError
-from tts_trainer.published import coqui, original_vits, piper, styletts2, transformers_vits
-from tts_trainer.published.files import read_json, read_torch_file
+from tts_trainer.published import styletts2, vits
+from tts_trainer.published.files import read_torch_file
 from tts_trainer.voice_files import DESCRIPTION_FILE, WEIGHTS_FILE, StoredVoice, read_voice
 
 logger = logging.getLogger(__name__)
+_FAMILIES = (styletts2, vits)  # VITS is last: it takes any other ONNX file for Piper's
 _HUB_ID = re.compile(r"(?:hf://)?([\w][\w.-]*/[\w.-]+)(?:/(.+))?")
 _WEIGHT_FILES = ("G_*.pth", "*.onnx", "*.ckpt", "*.pth")
 
@@ -36,8 +38,8 @@ def open_voice(location: str, for_training: bool = False) -> StoredVoice:
 def _read_folder(folder: Path) -> StoredVoice:
     if any((folder / name).exists() for name in (DESCRIPTION_FILE, "voice", "checkpoints")):
         return read_voice(folder)
-    if read_json(folder / "config.json").get("model_type") == "vits":
-        return transformers_vits.read(folder)
+    if voice := _first(family.from_folder(folder) for family in _FAMILIES):
+        return voice
     files = next((found for pattern in _WEIGHT_FILES if (found := sorted(folder.glob(pattern)))), [])
     if len(files) > 1:
         raise UserError(f"{folder} holds several models. Name one, such as {files[-1]}.")
@@ -48,20 +50,21 @@ def _read_file(path: Path) -> StoredVoice:
     if path.name in (DESCRIPTION_FILE, WEIGHTS_FILE, "pytorch_model.bin"):
         return _read_folder(path.parent)
     with path.open("rb") as file:
-        if file.read(1) == b"\x08":  # protobuf's tag for the first field of an ONNX model
-            from tts_trainer.published import piper_onnx
+        is_onnx = file.read(1) == b"\x08"  # protobuf's tag for the first field of an ONNX model
+    if is_onnx:
+        voice = _first(family.from_onnx(path) for family in _FAMILIES)
+    elif (contents := read_torch_file(path)).get("format") == FORMAT:
+        voice = read_voice(path)
+    else:
+        voice = _first(family.from_checkpoint(path, contents) for family in _FAMILIES)
+    if voice is None:
+        formats = ", ".join(family.FORMATS for family in reversed(_FAMILIES))
+        raise DamagedCheckpoint(f"{path} is no voice that this release knows. It reads its own, {formats}.")
+    return voice
 
-            return styletts2.read_kokoro(path) if styletts2.is_kokoro(path) else piper_onnx.read(path)
-    contents = read_torch_file(path)
-    if contents.get("format") == FORMAT:
-        return read_voice(path)
-    for reader in (piper, original_vits, coqui, styletts2):
-        if reader.recognises(contents):
-            return reader.read(path, contents)
-    raise DamagedCheckpoint(
-        f"{path} is no voice that this release knows. It reads its own, the original VITS's G files, Piper's "
-        "checkpoints and ONNX voices, Coqui's VITS, transformers' VitsModel, StyleTTS 2, PL-BERT and Kokoro."
-    )
+
+def _first(answers: Iterable[StoredVoice | None]) -> StoredVoice | None:
+    return next(filter(None, answers), None)
 
 
 def _download(location: str, repository: str, file: str | None) -> Path:

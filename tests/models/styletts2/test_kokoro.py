@@ -8,8 +8,8 @@ import torch
 
 from tests.vectors import assert_matches
 from tts_trainer import Voice
-from tts_trainer.models.styletts2.original import SYMBOLS
 from tts_trainer.models.styletts2.predictor import expected_durations
+from tts_trainer.published.styletts2.keys import SYMBOLS
 
 pytestmark = pytest.mark.download
 

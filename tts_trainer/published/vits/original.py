@@ -8,7 +8,7 @@ from typing import Any
 
 from tts_trainer.errors import UserError
 from tts_trainer.published.files import read_json, read_torch_file
-from tts_trainer.published.vits_layout import Particulars, under, vits_voice
+from tts_trainer.published.vits.layout import Particulars, under, vits_voice
 from tts_trainer.text.tokenizer import Tokenizer
 from tts_trainer.voice_files import StoredVoice
 

@@ -9,15 +9,15 @@ from torch import Tensor
 
 from tts_trainer.errors import UserError
 from tts_trainer.install import require_extra
-from tts_trainer.models.styletts2.kokoro import SIGNATURE, kokoro_entries
 from tts_trainer.models.styletts2.model import Skill
-from tts_trainer.models.styletts2.original import (
+from tts_trainer.published.styletts2.keys import (
     PLACES,
     SYMBOLS,
     objective_weights,
     plbert_entry,
     trained_entries,
 )
+from tts_trainer.published.styletts2.kokoro import SIGNATURE, kokoro_entries
 from tts_trainer.text.tokenizer import Tokenizer
 from tts_trainer.voice_files import MODEL_PREFIX, StoredVoice, VoiceDescription
 

@@ -17,7 +17,7 @@ GATE_ORDER = [0, 2, 3, 1]  # from ONNX's input, output, forget, cell to PyTorch'
 
 
 def kokoro_entries(graph: Any) -> dict[str, dict[str, Tensor]]:
-    """An ONNX graph -> each entry's weights, for `original.objective_weights`."""
+    """An ONNX graph -> each entry's weights, for `keys.objective_weights`."""
     from onnx.numpy_helper import to_array
 
     stored = {item.name: torch.from_numpy(to_array(item).copy()) for item in graph.initializer}

@@ -8,9 +8,9 @@ import safetensors.torch
 import torch
 
 from tts_trainer.errors import UserError
-from tts_trainer.models.vits.original import Rules, count_flips, rename
 from tts_trainer.published.files import read_json, read_torch_file
-from tts_trainer.published.vits_layout import Particulars, vits_voice
+from tts_trainer.published.vits.keys import Rules, count_flips, rename
+from tts_trainer.published.vits.layout import Particulars, vits_voice
 from tts_trainer.text.tokenizer import Tokenizer
 from tts_trainer.voice_files import StoredVoice
 

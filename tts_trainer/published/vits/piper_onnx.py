@@ -12,8 +12,8 @@ from torch import Tensor
 from tts_trainer.errors import UserError
 from tts_trainer.install import require_extra
 from tts_trainer.published.files import read_json
-from tts_trainer.published.piper import read_config
-from tts_trainer.published.vits_layout import vits_voice
+from tts_trainer.published.vits.layout import vits_voice
+from tts_trainer.published.vits.piper import read_config
 from tts_trainer.voice_files import StoredVoice
 
 _ORIGINAL_KEY = re.compile(r"(enc_p|dp|flow|dec|emb_g)\.")

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from tts_trainer.errors import UserError
-from tts_trainer.models.vits.original import import_discriminators, import_generator
 from tts_trainer.models.vits.recovery import TRAINING_ONLY
+from tts_trainer.published.vits.keys import import_discriminators, import_generator
 from tts_trainer.text.tokenizer import Tokenizer
 from tts_trainer.voice_files import MODEL_PREFIX, StoredVoice, VoiceDescription
 
