@@ -2,10 +2,12 @@
 
 import inspect
 import math
+import re
+import sys
 import types
 import typing
 from collections import abc
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import is_dataclass
 from importlib import import_module
 from typing import Any, Literal, TypeVar
@@ -16,12 +18,15 @@ TARGET = "_target_"
 NETWORK_PACKAGES = ("tts_trainer.models.", "tts_trainer.nn.")
 T = TypeVar("T")
 Resolver = Callable[[str], type]
+_Parameters = dict[str, inspect.Parameter]
+_VARIADIC = (inspect.Parameter.VAR_KEYWORD, inspect.Parameter.VAR_POSITIONAL)
 
 
 def build(spec: Mapping[str, Any], where: str, facts: Mapping[str, Any], resolve: Resolver | None = None) -> Any:
     """Construct the class that `spec` names as its `_target_`, with the other keys as arguments.
 
     Nested specs are built too. A constructor at any depth that has a parameter named in `facts` is given that fact.
+    One that takes `**kwargs` also has the parameters of its bases.
     """
     return _Builder(facts, resolve or import_class).value(spec, Any, where)
 
@@ -42,21 +47,38 @@ def import_class(path: str) -> type:
     return found
 
 
-def trusted_resolver(allowed: Collection[type]) -> Resolver:
-    """For specs that come from a file: only this package's networks, and the classes that the caller lists."""
+def trusted_resolver(allowed: Collection[type | str]) -> Resolver:
+    """For specs that come from a file: only this package's networks, and the classes that the caller lists.
+
+    A class is listed as itself or by its full name. A mapping from name to class also serves one that has moved.
+    """
 
     def resolve(path: str) -> type:
+        if path in allowed:
+            return allowed[path] if isinstance(allowed, Mapping) else import_class(path)
+        module, _, name = path.rpartition(".")
+        imported = vars(sys.modules[module]).get(name) if sys.modules.get(module) else None  # a package may offer it
         for kind in allowed:
-            if path.rpartition(".")[2] == kind.__name__:
+            if isinstance(kind, type) and (kind is imported or path == f"{kind.__module__}.{kind.__name__}"):
                 return kind
         if path.startswith(NETWORK_PACKAGES) and (found := import_class(path)).__module__.startswith(NETWORK_PACKAGES):
             return found
+        names = [*(item for item in allowed if isinstance(item, str)), path]
         raise UserError(
             f"The file names the class {path}, which is not one of this package's networks, and loading never runs "
-            "code that a file chooses. If you trust that class, import it and call Voice.load(path, allow=[TheClass])."
+            f"code that a file chooses. If you trust that class, add allow=[{','.join(names)}] to the command, or in "
+            "Python call Voice.load(path, allow=[TheClass])."
         )
 
     return resolve
+
+
+def targets_in(spec: Any) -> Iterator[str]:
+    """The names of the classes in a spec, at any depth."""
+    if isinstance(spec, Mapping) and TARGET in spec:
+        yield str(spec[TARGET])
+    for item in spec.values() if isinstance(spec, Mapping) else spec if isinstance(spec, list | tuple) else ():
+        yield from targets_in(item)
 
 
 class _Builder:
@@ -65,9 +87,9 @@ class _Builder:
 
     def construct(self, kind: type[T], values: Mapping[str, Any], where: str) -> T:
         prefix = f"{where}." if where else ""
-        declared = inspect.signature(kind).parameters.values()
-        named = {item.name: item for item in declared if item.kind not in (item.VAR_KEYWORD, item.VAR_POSITIONAL)}
-        takes_any = any(item.kind == item.VAR_KEYWORD for item in declared)
+        own, inherited, hints = _constructor_of(kind)
+        named = {name: item for name, item in (inherited | own).items() if item.kind not in _VARIADIC}
+        takes_any = any(item.kind == item.VAR_KEYWORD for item in own.values())
         facts = {name: fact for name, fact in self.facts.items() if name in named}
         keys = [name for name in named if name not in facts]
         for key in values:
@@ -75,15 +97,22 @@ class _Builder:
                 raise ConfigError(f"{prefix}{key} is derived, never typed in. Remove it.")
             if key not in keys and not takes_any:
                 raise ConfigError(f"Unknown key {prefix}{key}. {suggest(str(key), keys)}")
-        if missing := [prefix + key for key in keys if key not in values and named[key].default is named[key].empty]:
-            raise ConfigError(f"The config lacks {', '.join(missing)}.")
+        missing = [key for key in keys if key not in values and named[key].default is named[key].empty]
+        if lacking := [prefix + key for key in missing if key in own]:
+            raise ConfigError(f"The config lacks {', '.join(lacking)}.")
 
-        hints = _type_hints(kind)
         arguments = {key: self.value(item, hints.get(key, Any), prefix + key) for key, item in values.items()}
         try:
             return kind(**facts, **arguments)
         except ValueError as error:
             raise ConfigError(f"In {where or 'the config'}: {str(error).rstrip('.')}.") from error
+        except TypeError as error:  # a subclass may consume keys or supply them, so only its base can tell
+            for key in values:
+                if key not in keys and f"unexpected keyword argument '{key}'" in str(error):
+                    raise ConfigError(f"Unknown key {prefix}{key}. {suggest(str(key), keys)}") from error
+            if lacking := [prefix + key for key in missing if re.search(rf"missing \d+ required.*'{key}'", str(error))]:
+                raise ConfigError(f"The config lacks {', '.join(lacking)}.") from error
+            raise
 
     def value(self, value: Any, hint: Any, where: str) -> Any:
         if self.resolve and isinstance(value, Mapping) and TARGET in value:
@@ -108,9 +137,23 @@ class _Builder:
         return hint(value) if hint in (int, float) else value
 
 
+def _constructor_of(kind: type) -> tuple[_Parameters, _Parameters, dict[str, Any]]:
+    """Its own parameters, those of the bases that its `**kwargs` reach, and the types of both."""
+    own = current = dict(inspect.signature(kind).parameters)
+    inherited: _Parameters = {}
+    first, *bases = [base for base in kind.__mro__ if "__init__" in vars(base)]
+    hints = _type_hints(first)
+    for base in bases:
+        if not any(item.kind == item.VAR_KEYWORD for item in current.values()):
+            break
+        current = dict(list(inspect.signature(vars(base)["__init__"]).parameters.items())[1:])
+        inherited, hints = current | inherited, _type_hints(base) | hints
+    return own, inherited, hints
+
+
 def _type_hints(kind: type) -> dict[str, Any]:
     try:
-        return typing.get_type_hints(kind if is_dataclass(kind) else inspect.getattr_static(kind, "__init__"))
+        return typing.get_type_hints(kind if "__dataclass_fields__" in vars(kind) else vars(kind)["__init__"])
     except NameError:  # annotated with names that only a type checker sees
         return {}
 
