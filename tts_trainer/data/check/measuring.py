@@ -1,5 +1,6 @@
 """The slow part of the check: every clip into the cache and every text into symbols, skipping what is known."""
 
+import itertools
 import logging
 import time
 from collections import defaultdict, deque
@@ -12,7 +13,7 @@ from typing import Any
 from rich.progress import MofNCompleteColumn, Progress
 
 from tts_trainer.audio.repair import AudioFault
-from tts_trainer.console import console
+from tts_trainer.console import console, working_on
 from tts_trainer.data.cache import AudioCache, Facts, check_length, memo
 from tts_trainer.data.check.findings import Source
 from tts_trainer.data.resources import allowed_cpus
@@ -25,7 +26,6 @@ Measures = dict[Source, Facts | AudioFault]
 
 _MOST_THREADS = 16  # decoding, resampling and hashing release the interpreter's lock; the rest does not
 _SETTLING_NS = 2 * 10**9  # file times are coarse: a file this fresh could change again and keep its times
-_SECONDS_BETWEEN_LINES = 30
 
 
 def measure_audio(sources: Iterable[Source], cache: AudioCache, max_seconds: float, corpus: object) -> Measures:
@@ -42,7 +42,7 @@ def measure_audio(sources: Iterable[Source], cache: AudioCache, max_seconds: flo
             else:
                 stamps[source] = stamp
                 waiting[source.path].append(source)
-        with _progress("Reading audio", len(stamps)) as advance:
+        with progress("Reading audio", len(stamps)) as advance:
             for group, results in _in_parallel(lambda group: cache.add(group, max_seconds), waiting.values()):
                 for source, result in zip(group, results, strict=True):
                     measures[source] = result
@@ -60,7 +60,7 @@ def transcribe_texts(
         for text in known.keys() - wanted.keys():
             del known[text]
         new = [text for text in wanted if text not in known]
-        with _progress("Reading text", len(new)) as advance:
+        with progress("Reading text", len(new)) as advance:
             for text in new:
                 known[text] = tokenizer.transcribe(text)
                 advance()
@@ -107,20 +107,17 @@ def _in_parallel(work: Callable[[Any], Any], jobs: Iterable[Sequence[Source]]) -
 
 
 @contextmanager
-def _progress(title: str, total: int) -> Iterator[Callable[[], None]]:
-    """A bar on a terminal, and elsewhere a line now and then."""
+def progress(title: str, total: int) -> Iterator[Callable[[], None]]:
+    """A bar on a terminal, and elsewhere a line whenever nothing else has been printed for a while."""
     if total and console.is_terminal and logger.isEnabledFor(logging.INFO):
         with Progress(*Progress.get_default_columns(), MofNCompleteColumn(), console=console, transient=True) as bar:
             task = bar.add_task(title, total=total)
             yield lambda: bar.advance(task)
         return
-    done, last_line = 0, time.monotonic()
+    with working_on(title.lower()) as activity:
+        counts = itertools.count(1)
 
-    def advance() -> None:
-        nonlocal done, last_line
-        done += 1
-        if time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
-            last_line = time.monotonic()
-            logger.info("%s: %d of %d", title, done, total)
+        def advance() -> None:
+            activity.what = f"{title.lower()}: {next(counts):,} of {total:,}"
 
-    yield advance
+        yield advance
