@@ -29,6 +29,7 @@ class InputLimits:
     token_multiple: int = 1  # a shard's tokens are padded to a multiple of this, so that few shapes occur
     pad_to_class: bool = False  # pads them to the most of any clip in its length class, and sets `Batch.fewest_frames`
     length_classes: int = 16  # at most. Each has one padded length, and one or two numbers of clips in a shard
+    speakers_advice: str = "Use a multi-speaker recipe"  # for a corpus of several, where `multi_speaker` is off
 
 
 @dataclass(frozen=True)
@@ -154,6 +155,7 @@ class Phase:
     share: float = 1.0
     part_settings: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # part -> lr, betas, weight_decay
     fresh_optimizers: bool = False
+    recovers: Sequence[str] = ()  # prefixes of weights that `init_from` lacked: untrained until this phase has ended
 
 
 class SpeechModel(nn.Module, ABC):
@@ -178,6 +180,16 @@ class SpeechModel(nn.Module, ABC):
         if method := next((getattr(kind, name) for kind in cls.__mro__ for name in names if name in vars(kind)), None):
             for name in names:
                 setattr(cls, name, method)
+
+    @classmethod
+    def has_speaker_table(cls, config: Mapping[str, Any]) -> bool:
+        """Whether a model with this config keeps a row for each of its speakers, which a fine-tune must preserve."""
+        return True
+
+    @classmethod
+    def adapt_inherited_config(cls, inherited: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns the model config of a fine-tune, given that of `init_from` and the run's `own`."""
+        return dict(inherited)
 
     def synthesize_passage(self, sentences: Iterable[Tensor], speaker: int, **options: Any) -> Iterator[Tensor]:
         """One wave for each sentence. Override it to carry something from one sentence to the next."""
@@ -227,7 +239,14 @@ class Objective(nn.Module, ABC):
         return ()
 
     def note_fresh(self, names: Collection[str]) -> None:
-        """Which weights `init_from` lacked. Called before `phases`, and on a resume before the weights are loaded."""
+        """Names the weights that `init_from` lacked, and the recovering phases that its run left unfinished.
+
+        Called before `phases`, and on a resume before the weights are loaded.
+        """
+
+    def earlier_phases(self, settings: Mapping[str, Any], fresh: Collection[str]) -> Sequence[Phase]:
+        """Returns the phases of the run in `init_from`, given its `objective` section and its fresh names."""
+        return ()
 
     def enter_phase(self, phase: str) -> None:
         """Set modes and switches. Called after `train()` whenever training goes on, so it must be repeatable."""
