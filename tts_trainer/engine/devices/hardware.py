@@ -13,6 +13,7 @@ from tts_trainer.config.settings import TrainerSettings
 from tts_trainer.data.resources import allowed_cpus
 from tts_trainer.engine.devices.cluster import Placement, device_count
 from tts_trainer.errors import ConfigError, UserError
+from tts_trainer.precision import autocast_device
 
 logger = logging.getLogger(__name__)
 HALF_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
@@ -28,7 +29,8 @@ class Precision:
         return torch.float64 if self.name == "fp64" else torch.float32
 
     def autocast(self, device: torch.device) -> AbstractContextManager[object]:
-        return torch.autocast(device.type, HALF_TYPES[self.name]) if self.name in HALF_TYPES else nullcontext()
+        half = HALF_TYPES.get(self.name)
+        return torch.autocast(autocast_device(device), half) if half else nullcontext()
 
 
 def node_devices(trainer: TrainerSettings, placement: Placement) -> list[torch.device]:
