@@ -5,6 +5,7 @@ defaults:
   - data: default
   - text: default
   - model: vits
+  - logger: tensorboard  # csv, wandb, mlflow, none, or several: logger=[tensorboard,csv]
   - sizes: null  # chosen through the key `size`
   - stored_recipe: null  # chosen through the key `recipe`
 
@@ -30,6 +31,7 @@ trainer:
   max_steps: 800000
   schedule_steps: auto  # the steps that phases and schedules spread over: max_steps at first start
   max_time: null  # save and stop this long after the command began, such as 90m, 12h or 12:00:00
+  validate_every_steps: null  # null validates at each save
   max_restarts: 5  # in a row, without a new checkpoint in between
   max_skips: 5  # non-finite updates in a row that stop the run
   stall_seconds: 600  # a rank that is silent for this long counts as dead
@@ -53,7 +55,7 @@ schedule:  # of the learning rate
   warmup: 0.0  # share of the run
   final: 0.15  # share of the first rate that is left at the end
 
-checkpoint:  # each save also validates, and refreshes the voice and the samples
+checkpoint:  # each save also refreshes the voice and the samples
   every_steps: 5000
   every_minutes: 20
   keep: 3  # the latest ones; the best is kept too
@@ -61,5 +63,7 @@ checkpoint:  # each save also validates, and refreshes the voice and the samples
 log:
   every_steps: 50
   sample_speakers: 32  # how many speakers get samples
+
+callbacks: {}  # Lightning's, by any name: +callbacks.stop._target_=lightning.pytorch.callbacks.EarlyStopping
 
 synthesis: {}  # the voice's default options

@@ -1,7 +1,7 @@
 """The keys of a training config, with their types and ranges. Their defaults and meanings are in conf/."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
@@ -55,10 +55,12 @@ class TrainerSettings:
     profile_steps: int
     average_decay: float | None
     cpu_kernels: bool | Auto = "auto"
+    validate_every_steps: int | None = None
 
     def __post_init__(self) -> None:
         require_at_least(self, 1, "devices", "num_nodes", "max_steps", "schedule_steps", "max_skips", "stall_seconds")
         require_at_least(self, 0, "max_restarts", "profile_steps")
+        require_at_least(self, 1, "validate_every_steps")
         if self.average_decay is not None and not 0 < self.average_decay < 1:
             raise ValueError(f"average_decay must lie between 0 and 1, such as 0.999, not {self.average_decay}")
         if isinstance(self.devices, list) and not (
@@ -167,6 +169,10 @@ class TrainConfig:
     model: dict[str, Any]
     objective: dict[str, Any]
     synthesis: dict[str, Any]
+    callbacks: dict[str, dict[str, Any] | None] = field(default_factory=dict)
+    logger: dict[str, dict[str, Any] | None] = field(
+        default_factory=lambda: {"tensorboard": {"_target_": "tts_trainer.engine.loop.board.Board"}}
+    )
 
     def __post_init__(self) -> None:
         require_at_least(self, 0, "seed")

@@ -15,6 +15,7 @@ IGNORED = ("run_dir", "init_from", "report", "listen", "recognizer", "recipe")
 # These say how or where the run goes on, or can change from one step to the next. The corpus has its own check.
 APPLIED = (
     *("trainer.*", "checkpoint.*", "log.*", "data.*", "optimizer.*", "schedule.*", "synthesis.*"),
+    *("callbacks.*", "logger.*"),
     *("*.weights.*", "*.recompute"),
 )
 FIXED = ("trainer.precision", "trainer.schedule_steps", "data.loudness")  # as is every key that is not applied

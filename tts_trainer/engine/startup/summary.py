@@ -50,12 +50,12 @@ def log_start(run: Run, workers: WorkerBudget) -> None:
         logger.warning("The run ends before its phase %s begins.", timeline.phase_at(config.trainer.max_steps).name)
 
 
-def log_end(run: Run) -> None:
+def log_end(run: Run, unfinished: str = "Out of time") -> None:
     config, skips = run.config, run.stepper.skips
     finished = run.step >= config.trainer.max_steps
     logger.info(
         "%s at step %d. Updates skipped: %d for non-finite values, %d for fp16 overflows.",
-        *("Finished" if finished else "Out of time", run.step, skips.non_finite, skips.overflows),
+        *("Finished" if finished else unfinished, run.step, skips.non_finite, skips.overflows),
     )
     if reason := run.stepper.replicas.primary.model.reason_it_cannot_speak():
         logger.info("%s", reason)
