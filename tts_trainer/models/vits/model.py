@@ -3,7 +3,8 @@
 Tensors are [batch, channels, time], and masks [batch, 1, time].
 """
 
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -56,6 +57,22 @@ class Vits(SpeechModel):
         self.duration_predictor = duration_predictor
         self.decoder = decoder
         self.speakers = nn.Embedding(speaker_count, speaker_channels) if speaker_channels else None
+
+    @classmethod
+    def has_speaker_table(cls, config: Mapping[str, Any]) -> bool:
+        return config.get("speaker_channels") != 0
+
+    @classmethod
+    def adapt_inherited_config(cls, inherited: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+        """A voice of one speaker gains the run's speaker inputs. All parts then agree on the widths between them."""
+        widths = {"speaker_channels": inherited.get("speaker_channels") or own.get("speaker_channels", 0)}
+        if "latent_channels" in inherited["flow"]:
+            widths["latent_channels"] = inherited["flow"]["latent_channels"]
+
+        def fitted(config: Mapping[str, Any]) -> dict[str, Any]:
+            return {key: fitted(v) if isinstance(v, Mapping) else widths.get(key, v) for key, v in config.items()}
+
+        return fitted(inherited)
 
     def speaker_vectors(self, ids: Tensor) -> Tensor | None:
         return None if self.speakers is None else self.speakers(ids)[:, :, None]
