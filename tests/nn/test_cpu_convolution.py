@@ -8,7 +8,7 @@ from torch import nn
 from torch._subclasses import FakeTensorMode
 from torch.nn import functional as F
 
-from tests.models.vits.batches import batch_of
+from tests.models.vits.batches import SMALL_PAPER, batch_of
 from tests.support import objective_of, step_of, stepper_on
 from tts_trainer import load_config, train
 from tts_trainer.models.vits.hifigan import HifiGanDecoder
@@ -129,16 +129,26 @@ def test_without_numbas_compiler_torch_does_the_work(at_any_size, products, monk
     assert not products
 
 
-@pytest.mark.parametrize("recipe", ["vits_ms", "vits_fast"])
-def test_a_whole_step_differs_only_in_rounding(recipe, at_any_size, products):
+@pytest.mark.parametrize(("parts", "named"), [(SMALL_PAPER, True), (["size=tiny"], False)])
+def test_a_whole_step_differs_only_in_rounding(parts, named, at_any_size, products):
     torch.manual_seed(0)
-    objective = objective_of(recipe, ["size=tiny", "objective.discriminators_from=0", "model.text_encoder.dropout=0.3"])
+    objective = objective_of("vits_ms", [*parts, "objective.discriminators_from=0", "model.text_encoder.dropout=0.3"])
     plain, fast = (stepper_on(copy.deepcopy(objective), torch.device("cpu")) for _ in range(2))
     step = step_of(objective, batch_of(40, 33), 1)
-    with cpu.cpu_kernels():
+    with cpu.cpu_kernels(*fast.replicas.objectives[:named]):
         metrics = fast.step(step).metrics
     assert products
+    assert not any("forward" in vars(module) for module in fast.replicas.primary.modules())
     torch.testing.assert_close(metrics, plain.step(step).metrics, rtol=1e-3, atol=0)
+
+
+def test_they_reach_only_the_networks_that_are_named_and_allow_any_layout(at_any_size, products):
+    named, other, unmarked, x = WaveNet(8, 5, 1, 0), WaveNet(8, 5, 1, 0), nn.Conv1d(8, 8, 1), torch.randn(2, 8, 9)
+    with cpu.cpu_kernels(named, unmarked):
+        unmarked(other(x, x[:, :1], None))
+        assert not products
+        named(x, x[:, :1], None)
+    assert products
 
 
 def test_a_loss_costs_only_the_gradients_that_it_needs(kernels, monkeypatch):

@@ -13,6 +13,7 @@ from tts_trainer.precision import at_least_float32, full_precision
 
 MAGNITUDE_FLOOR = 1e-6  # under the square root
 MEL_FLOOR = 1e-5
+LOWEST_RATE, HIGHEST_RATE = 1000, 384_000
 
 
 @dataclass(frozen=True)
@@ -24,8 +25,13 @@ class AudioSettings:
     mel_bands: int
 
     def __post_init__(self) -> None:
-        if min(self.sample_rate, self.hop_length, self.mel_bands) < 1:
-            raise ValueError("sample_rate, hop_length and mel_bands must be positive")
+        if not LOWEST_RATE <= self.sample_rate <= HIGHEST_RATE:
+            raise ValueError(
+                f"sample_rate is in hertz, from {LOWEST_RATE} to {HIGHEST_RATE}, such as 22050 or 48000, "
+                f"and not {self.sample_rate}"
+            )
+        if min(self.hop_length, self.mel_bands) < 1:
+            raise ValueError("hop_length and mel_bands must be positive")
         if not self.hop_length <= self.window_length <= self.fft_size:
             raise ValueError(
                 f"hop_length ({self.hop_length}) must not exceed window_length ({self.window_length}), "

@@ -12,13 +12,13 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.parametrizations import weight_norm
 
-from tts_trainer.nn.cpu import convolve
+from tts_trainer.nn.layers import AnyLayout, require_at_least
+from tts_trainer.nn.losses import FeatureMaps, feature_loss
 
-FeatureMaps = list[Tensor]
 SLOPE = 0.1
 
 
-class ConvDiscriminator(nn.Module):
+class ConvDiscriminator(AnyLayout):
     """Weight-normalised convolutions, with a leaky ReLU after all but the last."""
 
     def __init__(self, convs: Sequence[nn.Module], output: nn.Module) -> None:
@@ -38,19 +38,26 @@ class ConvDiscriminator(nn.Module):
         return self.judge([wave])[0]
 
     def judge(self, waves: Sequence[Tensor]) -> list[FeatureMaps]:
-        """Each wave on its own, with weights that are normalised once for all of them."""
+        """The maps of each wave on its own."""
         histories = [[self.arrange(wave)] for wave in waves]
         conv: Any
         for conv in (*self.convs, self.output):
-            for maps, x in zip(histories, convolve(conv, [maps[-1] for maps in histories]), strict=True):
+            for maps, x in zip(histories, self.convolve(conv, [maps[-1] for maps in histories]), strict=True):
                 maps.append(x if conv is self.output else F.leaky_relu_(x, SLOPE))
         return [list(map(self.by_clip, maps[1:])) for maps in histories]
+
+    @staticmethod
+    def convolve(conv: nn.Conv1d | nn.Conv2d, inputs: Sequence[Tensor]) -> list[Tensor]:
+        """`conv` of each input, with its weight normalised once."""
+        weight = conv.weight
+        return [conv._conv_forward(x, weight, conv.bias) for x in inputs]
 
 
 class PeriodDiscriminator(ConvDiscriminator):
     """Judges the samples that lie `period` apart."""
 
     def __init__(self, period: int, channels: Sequence[int]) -> None:
+        require_at_least(1, periods=period, period_channels=channels)
         strides = [3] * (len(channels) - 1) + [1]
         convs = [
             nn.Conv2d(inputs, outputs, (5, 1), (stride, 1), padding=(2, 0))
@@ -72,6 +79,8 @@ class ScaleDiscriminator(ConvDiscriminator):
     """Judges the wave as it is, through strided convolutions in groups of four channels."""
 
     def __init__(self, channels: Sequence[int]) -> None:
+        require_at_least(4, scale_channels=channels[:-2])
+        require_at_least(1, scale_channels=channels)
         strided = [nn.Conv1d(a, b, 41, 4, padding=20, groups=a // 4) for a, b in pairwise(channels[:-1])]
         first, last = nn.Conv1d(1, channels[0], 15, padding=7), nn.Conv1d(channels[-2], channels[-1], 5, padding=2)
         super().__init__([first, *strided, last], nn.Conv1d(channels[-1], 1, 3, padding=1))
@@ -91,6 +100,8 @@ class Discriminators(nn.Module):
         """The maps of both. They are not batched together, so that a generator's backward crosses only its half."""
         pairs = [cast(ConvDiscriminator, member).judge([real, fake]) for member in self.members]
         return [maps for maps, _ in pairs], [maps for _, maps in pairs]
+
+    feature_loss = staticmethod(feature_loss)  # a method, so that `nn.cpu` and `nn.gpu` can replace it
 
 
 class WaveDiscriminators(Discriminators):

@@ -1,15 +1,13 @@
 """Losses on waves, in at least float32. The adversarial ones are least squares, summed over the discriminators."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
 
-from tts_trainer.nn.cpu import kernels_apply
-from tts_trainer.nn.discriminators import FeatureMaps
 from tts_trainer.precision import at_least_float32
 
+FeatureMaps = list[Tensor]  # of one discriminator; the last is its logits
 PERIODICITY_STFT = (2048, 1024, 256)  # FFT size, window, hop
 QUIET = 0.05  # a magnitude; errors in a window of silence are measured against it
 
@@ -24,12 +22,17 @@ def adversarial_loss(fake: Sequence[FeatureMaps]) -> Tensor:
 
 def feature_loss(real: Sequence[FeatureMaps], fake: Sequence[FeatureMaps]) -> Tensor:
     """The mean absolute difference of every feature map, the logits included."""
-    distances = [
-        _mean_distance(fake_map, real_map.detach())
+    pairs = paired_maps(real, fake)
+    return torch.stack([(at_least_float32(fake_map) - real_map).abs().mean() for real_map, fake_map in pairs]).sum()
+
+
+def paired_maps(real: Sequence[FeatureMaps], fake: Sequence[FeatureMaps]) -> list[tuple[Tensor, Tensor]]:
+    """Each real map, detached, with the fake one of the same layer."""
+    return [
+        (real_map.detach(), fake_map)
         for real_maps, fake_maps in zip(real, fake, strict=True)
         for real_map, fake_map in zip(real_maps, fake_maps, strict=True)
     ]
-    return torch.stack(distances).sum()
 
 
 def spectral_loss(fake: Tensor, real: Tensor) -> Tensor:
@@ -53,24 +56,3 @@ def periodicity_loss(fake: Tensor, real: Tensor) -> Tensor:
 
 def _distance_from(target: float, judgements: Sequence[FeatureMaps]) -> Tensor:
     return torch.stack([(at_least_float32(maps[-1]) - target).square().mean() for maps in judgements]).sum()
-
-
-def _mean_distance(fake: Tensor, real: Tensor) -> Tensor:
-    if kernels_apply(fake) and not real.is_inference():
-        return _MeanDistance.apply(fake, real)
-    return (at_least_float32(fake) - real).abs().mean()
-
-
-class _MeanDistance(torch.autograd.Function):
-    """The mean absolute difference from a constant. It keeps the maps, which stay anyway, and not their difference."""
-
-    @staticmethod
-    def forward(ctx: Any, fake: Tensor, real: Tensor) -> Tensor:
-        ctx.save_for_backward(fake, real)
-        return (fake - real).abs_().mean()
-
-    @staticmethod
-    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, None]:
-        fake, real = ctx.saved_tensors
-        signs = (fake - real).sign_()
-        return signs * (gradient / signs.numel()), None

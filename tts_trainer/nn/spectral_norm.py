@@ -10,6 +10,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from tts_trainer.precision import full_precision
+
 SETTLING_ITERATIONS = 15
 
 
@@ -34,9 +36,12 @@ class SpectralConv2d(nn.Conv2d):
         self.right.copy_(F.normalize(self.left @ matrix, dim=0))
         self.left.copy_(F.normalize(matrix @ self.right, dim=0))
 
+    def normalised_weight(self) -> Tensor:
+        with full_precision(self.weight.device):
+            return self.weight / self.left.dot(self.weight.flatten(1).mv(self.right))
+
     def forward(self, x: Tensor) -> Tensor:
-        norm = (self.left[:, None] * self.weight.flatten(1) * self.right).sum()  # no matmul, which autocast would round
-        return self._conv_forward(x, self.weight / norm, self.bias)
+        return self._conv_forward(x, self.normalised_weight(), self.bias)
 
 
 def advance_spectral_norms(module: nn.Module) -> None:

@@ -11,9 +11,9 @@ from tests.support import objective_of
 from tests.vectors import assert_matches, case, synthetic_weight, weight_specs
 from tts_trainer.contract import Batch, ShardContext
 from tts_trainer.models.vits.objective import alignment_scores
-from tts_trainer.models.vits.original import import_discriminators, import_generator
 from tts_trainer.nn.alignment import durations_to_path, search_durations
 from tts_trainer.nn.layers import length_mask
+from tts_trainer.published.vits.keys import import_discriminators, import_generator
 
 PARTS = {
     "enc_p": "text_encoder",

@@ -12,8 +12,14 @@ from torch.nn import functional as F
 
 from tts_trainer.models.vits.speaker import add_speaker, speaker_projection
 from tts_trainer.models.vits.spline import Spline
-from tts_trainer.nn import cpu
-from tts_trainer.nn.layers import ChannelNorm, fast_conv, zeroed
+from tts_trainer.nn.layers import (
+    AnyLayout,
+    ChannelNorm,
+    Dropout,
+    require_at_least,
+    same_conv,
+    zeroed,
+)
 from tts_trainer.precision import at_least_float32, full_precision
 
 SPLINE_BINS = 10
@@ -22,28 +28,29 @@ SPLINE_BINS = 10
 class SeparableLayer(nn.Module):
     def __init__(self, channels: int, kernel: int, dilation: int, dropout: float) -> None:
         super().__init__()
-        self.depthwise = fast_conv(channels, channels, kernel, dilation, groups=channels)
+        self.depthwise = same_conv(channels, channels, kernel, dilation, groups=channels)
         self.depthwise_norm = ChannelNorm(channels)
-        self.pointwise = cpu.Conv1d(channels, channels, 1)
+        self.pointwise = nn.Conv1d(channels, channels, 1)
         self.pointwise_norm = ChannelNorm(channels)
-        self.dropout = nn.Dropout(dropout)
+        self.activation = nn.GELU()
+        self.dropout = Dropout(dropout)
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
-        branch = F.gelu(self.depthwise_norm(self.depthwise(x * mask)).contiguous())  # or its backward is slow
-        return x + self.dropout(F.gelu(self.pointwise_norm(self.pointwise(branch)).contiguous()))
+        branch = self.activation(self.depthwise_norm(self.depthwise(x * mask)))
+        return x + self.dropout(self.activation(self.pointwise_norm(self.pointwise(branch))))
 
 
-class SeparableNetwork(nn.Module):
+class SeparableNetwork(AnyLayout):
     """Separable convolutions of growing dilation between two projections. A condition joins after the first."""
 
     def __init__(self, inputs: int, channels: int, outputs: int, kernel: int, layers: int, dropout: float) -> None:
         super().__init__()
-        self.input = cpu.Conv1d(inputs, channels, 1)
+        self.input = nn.Conv1d(inputs, channels, 1)
         self.layers = nn.ModuleList(SeparableLayer(channels, kernel, kernel**layer, dropout) for layer in range(layers))
-        self.output = cpu.Conv1d(channels, outputs, 1)
+        self.output = nn.Conv1d(channels, outputs, 1)
 
     def forward(self, x: Tensor, mask: Tensor, condition: Tensor | None = None) -> Tensor:
-        x = self.input(x) if condition is None else self.input(x) + condition
+        x = self.input(x) if condition is None else condition + self.input(x)
         for layer in self.layers:
             x = layer(x, mask)
         return self.output(x) * mask
@@ -67,10 +74,9 @@ class SplineCoupling(SeparableNetwork):
 
     def _spline(self, kept: Tensor, mask: Tensor, condition: Tensor) -> Spline:
         logits = rearrange(at_least_float32(self(kept, mask, condition)), "b c t -> b 1 t c")
-        widths, heights, slopes = logits.split([SPLINE_BINS, SPLINE_BINS, SPLINE_BINS - 1], dim=-1)
-        scale = math.sqrt(self.input.out_channels)
+        sizes, slopes = logits.split([2 * SPLINE_BINS, SPLINE_BINS - 1], dim=-1)
         with full_precision(kept.device):
-            return Spline.from_logits(widths / scale, heights / scale, slopes)
+            return Spline.from_logits(*(sizes / math.sqrt(self.input.out_channels)).chunk(2, dim=-1), slopes)
 
 
 class DurationFlow(nn.Module):
@@ -115,6 +121,8 @@ class StochasticDurationPredictor(nn.Module):
     ) -> None:
         super().__init__()
         width = inner_channels or channels
+        require_at_least(1, channels=channels, inner_channels=width)
+        require_at_least(0, layers=layers, couplings=couplings)
         self.speaker = speaker_projection(speaker_channels, width)
         self.text_condition = SeparableNetwork(channels, width, width, kernel, layers, dropout)
         self.flow = DurationFlow(width, kernel, layers, couplings)
@@ -146,16 +154,17 @@ class StochasticDurationPredictor(nn.Module):
         return self.flow.inverse_first_channel(latent, mask, self.condition(hidden, mask, speaker))
 
 
-class DeterministicDurationPredictor(nn.Module):
+class DeterministicDurationPredictor(AnyLayout):
     """Regression on the log durations."""
 
     def __init__(self, channels: int, inner_channels: int, kernel: int, dropout: float, speaker_channels: int) -> None:
         super().__init__()
+        require_at_least(1, channels=channels, inner_channels=inner_channels)
         self.speaker = speaker_projection(speaker_channels, channels)
-        self.convs = nn.ModuleList(fast_conv(inputs, inner_channels, kernel) for inputs in (channels, inner_channels))
+        self.convs = nn.ModuleList(same_conv(inputs, inner_channels, kernel) for inputs in (channels, inner_channels))
         self.norms = nn.ModuleList(ChannelNorm(inner_channels) for _ in self.convs)
         self.dropout = nn.Dropout(dropout)
-        self.output = cpu.Conv1d(inner_channels, 1, 1)
+        self.output = nn.Conv1d(inner_channels, 1, 1)
 
     def loss(self, hidden: Tensor, mask: Tensor, speaker: Tensor | None, durations: Tensor) -> Tensor:
         predicted = self.predict(hidden, mask, speaker, noise=0.0)

@@ -4,16 +4,19 @@ import torch
 from torch import Tensor, nn
 
 from tts_trainer.models.vits.wavenet import WaveNet
-from tts_trainer.nn import cpu
-from tts_trainer.nn.layers import zeroed
+from tts_trainer.nn.layers import (
+    AnyLayout,
+    require_at_least,
+    zeroed,
+)
 
 
 class ShiftCoupling(nn.Module):
     def __init__(self, latent_channels: int, channels: int, kernel: int, layers: int, speaker_channels: int) -> None:
         super().__init__()
-        self.input = cpu.Conv1d(latent_channels // 2, channels, 1)
+        self.input = nn.Conv1d(latent_channels // 2, channels, 1)
         self.wavenet = WaveNet(channels, kernel, layers, speaker_channels)
-        self.output = zeroed(cpu.Conv1d(channels, latent_channels // 2, 1))
+        self.output = zeroed(nn.Conv1d(channels, latent_channels // 2, 1))
 
     def forward(self, x: Tensor, mask: Tensor, speaker: Tensor | None, inverse: bool = False) -> Tensor:
         kept, moved = x.chunk(2, dim=1)
@@ -21,11 +24,13 @@ class ShiftCoupling(nn.Module):
         return torch.cat([kept, (moved - shift if inverse else moved + shift) * mask], dim=1)
 
 
-class Flow(nn.Module):
+class Flow(AnyLayout):
     def __init__(
         self, latent_channels: int, channels: int, kernel: int, layers: int, couplings: int, speaker_channels: int
     ) -> None:
         super().__init__()
+        require_at_least(1, latent_channels=latent_channels, channels=channels)
+        require_at_least(0, couplings=couplings)
         if latent_channels % 2:
             raise ValueError(f"latent_channels must be even, not {latent_channels}")
         self.couplings = nn.ModuleList(

@@ -11,8 +11,11 @@ from torch.nn import functional as F
 from torch.nn.utils.parametrizations import weight_norm
 
 from tts_trainer.models.vits.speaker import add_speaker, speaker_projection
-from tts_trainer.nn import cpu
-from tts_trainer.nn.layers import fast_conv
+from tts_trainer.nn.layers import (
+    AnyLayout,
+    require_at_least,
+    same_conv,
+)
 
 SLOPE = 0.1
 
@@ -22,8 +25,8 @@ class ResidualBlock(nn.Module):
 
     def __init__(self, channels: int, kernel: int, dilations: Sequence[int], paired: bool) -> None:
         super().__init__()
-        self.dilated = nn.ModuleList(weight_norm(fast_conv(channels, channels, kernel, step)) for step in dilations)
-        self.plain = nn.ModuleList(weight_norm(fast_conv(channels, channels, kernel)) for _ in dilations if paired)
+        self.dilated = nn.ModuleList(weight_norm(same_conv(channels, channels, kernel, step)) for step in dilations)
+        self.plain = nn.ModuleList(weight_norm(same_conv(channels, channels, kernel)) for _ in dilations if paired)
 
     def forward(self, x: Tensor) -> Tensor:
         for unit, dilated in enumerate(self.dilated):
@@ -39,9 +42,7 @@ class Stage(nn.Module):
         super().__init__()
         if kernel < stride or (kernel - stride) % 2:
             raise ValueError(f"an upsampling kernel ({kernel}) must exceed its stride ({stride}) by an even number")
-        self.upsample = weight_norm(
-            cpu.ConvTranspose1d(channels, channels // 2, kernel, stride, (kernel - stride) // 2)
-        )
+        self.upsample = weight_norm(nn.ConvTranspose1d(channels, channels // 2, kernel, stride, (kernel - stride) // 2))
         self.blocks = nn.ModuleList(blocks)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -50,7 +51,7 @@ class Stage(nn.Module):
         return sum(others, first) / len(self.blocks)
 
 
-class HifiGanDecoder(nn.Module):
+class HifiGanDecoder(AnyLayout):
     def __init__(
         self,
         latent_channels: int,
@@ -65,8 +66,12 @@ class HifiGanDecoder(nn.Module):
         super().__init__()
         if len(strides) != len(upsample_kernels) or len(block_kernels) != len(block_dilations):
             raise ValueError("give one of upsample_kernels for each stride, and of block_dilations for each kernel")
+        require_at_least(1, latent_channels=latent_channels, strides=strides)
+        require_at_least(2 ** len(strides), channels=channels)  # each stage halves them
+        if not block_kernels:
+            raise ValueError("block_kernels needs at least one kernel, such as [3]")
         self.hop_length = math.prod(strides)
-        self.input = fast_conv(latent_channels, channels, 7)
+        self.input = same_conv(latent_channels, channels, 7)
         self.speaker = speaker_projection(speaker_channels, channels)
         self.stages = nn.ModuleList()
         for stride, kernel in zip(strides, upsample_kernels, strict=True):
@@ -74,11 +79,11 @@ class HifiGanDecoder(nn.Module):
             blocks = [ResidualBlock(channels // 2, size, dilations, paired_convs) for size, dilations in shapes]
             self.stages.append(Stage(channels, stride, kernel, blocks))
             channels //= 2
-        self.output = cpu.Conv1d(channels, 1, 7, padding=3, bias=False)
+        self.output = nn.Conv1d(channels, 1, 7, padding=3, bias=False)
 
     def forward(self, latent: Tensor, speaker: Tensor | None) -> Tensor:
         """[batch, channels, frames] -> [batch, 1, frames * hop_length]."""
         x = add_speaker(self.input(latent), self.speaker, speaker)
         for stage in self.stages:
             x = stage(x)
-        return self.output(F.leaky_relu(x, 0.01)).contiguous().tanh()
+        return self.output(F.leaky_relu(x, 0.01)).tanh()

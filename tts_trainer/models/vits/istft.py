@@ -13,14 +13,19 @@ from torch.nn import functional as F
 
 from tts_trainer.audio.spectra import InverseStft
 from tts_trainer.models.vits.speaker import add_speaker, speaker_projection
-from tts_trainer.nn.layers import ChannelNorm, fast_conv
+from tts_trainer.nn.layers import (
+    AnyLayout,
+    ChannelNorm,
+    require_at_least,
+    same_conv,
+)
 from tts_trainer.precision import at_least_float32
 
 
 class ConvNextBlock(nn.Module):
     def __init__(self, channels: int, inner_channels: int, kernel: int, scale: float) -> None:
         super().__init__()
-        self.depthwise = fast_conv(channels, channels, kernel, groups=channels)
+        self.depthwise = same_conv(channels, channels, kernel, groups=channels)
         self.norm = nn.LayerNorm(channels)
         self.expand = nn.Linear(channels, inner_channels)
         self.contract = nn.Linear(inner_channels, channels)
@@ -31,7 +36,7 @@ class ConvNextBlock(nn.Module):
         return x + (self.scale * self.contract(F.gelu(self.expand(branch)))).transpose(1, 2)
 
 
-class IstftDecoder(nn.Module):
+class IstftDecoder(AnyLayout):
     def __init__(
         self,
         latent_channels: int,
@@ -45,9 +50,12 @@ class IstftDecoder(nn.Module):
         speaker_channels: int,
     ) -> None:
         super().__init__()
+        require_at_least(1, latent_channels=latent_channels, channels=channels, expansion=expansion)
+        require_at_least(1, spectra_per_frame=spectra_per_frame, fft_size=fft_size, fft_hop=fft_hop)
+        require_at_least(0, layers=layers)
         self.hop_length = spectra_per_frame * fft_hop
         self.spectra_per_frame = spectra_per_frame
-        self.input = fast_conv(latent_channels, channels, kernel)
+        self.input = same_conv(latent_channels, channels, kernel)
         self.speaker = speaker_projection(speaker_channels, channels)
         self.blocks = nn.Sequential(
             *(ConvNextBlock(channels, expansion * channels, kernel, 1 / layers) for _ in range(layers))

@@ -3,11 +3,12 @@
 Tensors are [batch, channels, time], and masks [batch, 1, time].
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.rnn import pad_sequence
 
 from tts_trainer.audio.spectra import AudioSettings, Spectrogram
 from tts_trainer.contract import SpeechModel
@@ -26,6 +27,11 @@ MAX_TOKEN_SECONDS = 10  # an untrained predictor could otherwise ask for hours o
 class Speech(NamedTuple):
     waves: Tensor  # [batch, 1, samples]; not silent past an item's end
     durations: Tensor  # [batch, tokens], in frames
+
+
+class Utterance(NamedTuple):
+    wave: Tensor  # [samples]
+    durations: Tensor  # [tokens], in frames
 
 
 class Vits(SpeechModel):
@@ -85,12 +91,14 @@ class Vits(SpeechModel):
         noise: float | Tensor,
         duration_noise: float | Tensor,
         length_scale: float | Tensor,
+        durations: Tensor | None = None,
     ) -> Speech:
-        """Speak a padded batch of tokens [batch, tokens]."""
+        """Speak a padded batch of tokens [batch, tokens], with the predicted durations unless they are given."""
         speaker = self.speaker_vectors(speakers)
         token_mask = length_mask(token_lengths, tokens.shape[1])
         hidden, mean, log_std = self.text_encoder(tokens, token_mask)
-        durations = self.predict_durations(hidden, token_mask, speaker, duration_noise, length_scale)
+        if durations is None:
+            durations = self.predict_durations(hidden, token_mask, speaker, duration_noise, length_scale)
         latent, _ = self.sample_latent(mean, log_std, durations, durations.sum(1).max().clamp(min=1), speaker, noise)
         return Speech(self.decoder(latent, speaker), durations)
 
@@ -122,6 +130,38 @@ class Vits(SpeechModel):
     ) -> Tensor:
         lengths, speakers = tokens.new_tensor([len(tokens)]), tokens.new_tensor([speaker])
         return self(tokens[None], lengths, speakers, noise, duration_noise, 1 / speed).waves[0, 0]
+
+    def synthesize_batch(
+        self,
+        sentences: Sequence[Tensor],
+        speakers: int | Sequence[int],
+        *,
+        speed: float = 1.0,
+        noise: float = 0.667,
+        duration_noise: float = 0.8,
+        durations: Sequence[Tensor] | None = None,
+    ) -> list[Utterance]:
+        """Speaks several sentences [tokens] at once. `durations`, in frames, replace the predicted ones and `speed`.
+
+        The decoder sees the padding, so the last frames of a shorter sentence differ a little from what it is alone.
+        """
+        lengths = [len(sentence) for sentence in sentences]
+        ids = list(speakers) if isinstance(speakers, Sequence) else [speakers] * len(lengths)
+        if not lengths or not all(lengths) or len(ids) != len(lengths):
+            raise ValueError("Give at least one sentence, none of them empty, and one speaker or one for each.")
+        tokens, given = pad_sequence(list(sentences), batch_first=True), None
+        if durations is not None:
+            given = pad_sequence(list(durations), batch_first=True).to(tokens.device)
+            if [len(item) for item in durations] != lengths or given.is_floating_point() or given.min() < 0:
+                raise ValueError("durations must give each token of each sentence a whole number of frames, 0 or more.")
+        speech = self(
+            tokens, tokens.new_tensor(lengths), tokens.new_tensor(ids), noise, duration_noise, 1 / speed, given
+        )
+        ends = (speech.durations.sum(1) * self.audio.hop_length).tolist()
+        return [
+            Utterance(wave[0, :end], frames[:length])
+            for wave, frames, end, length in zip(speech.waves, speech.durations, ends, lengths, strict=True)
+        ]
 
     def convert_spectra(self, magnitudes: Tensor, frame_lengths: Tensor, sources: Tensor, targets: Tensor) -> Tensor:
         """Say what the `sources` say in [batch, bins, frames] in the voices of the `targets`."""

@@ -10,6 +10,7 @@ import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -17,8 +18,9 @@ from torch import Tensor, nn
 
 from tts_trainer.audio.spectra import Magnitudes
 from tts_trainer.contract import Batch, InputLimits, Losses, Objective, Pass, Phase, ShardContext, Static
+from tts_trainer.models.vits.durations import DurationFlow, SeparableNetwork
 from tts_trainer.models.vits.model import Vits
-from tts_trainer.models.vits.recovery import TRAINING_ONLY, CatchUp, generated_speech_losses
+from tts_trainer.models.vits.recovery import TRAINING_ONLY, CatchUp, generated_speech_losses, plan_phases
 from tts_trainer.nn.alignment import durations_to_path, search_durations
 from tts_trainer.nn.discriminators import Discriminators
 from tts_trainer.nn.layers import crop, length_mask
@@ -26,7 +28,6 @@ from tts_trainer.nn.losses import (
     PERIODICITY_STFT,
     adversarial_loss,
     discriminator_loss,
-    feature_loss,
     periodicity_loss,
     spectral_loss,
 )
@@ -54,6 +55,11 @@ class Encoding:
     path: Tensor  # [batch, frames, tokens]
     kl: Tensor  # summed over channels and frames
     duration_loss: Tensor  # summed over tokens
+
+    @property
+    def durations(self) -> Tensor:
+        """The frames of each token in the recordings: [batch, tokens]."""
+        return self.path.sum(1).long()
 
 
 @dataclass(frozen=True)
@@ -113,9 +119,14 @@ class VitsObjective(Objective):
         self.periodicity_stft = Magnitudes(*PERIODICITY_STFT)
 
     def limits(self) -> InputLimits:
-        rate, hop, several = self.model.audio.sample_rate, self.model.audio.hop_length, self.model.speakers is not None
         return InputLimits(
-            rate, hop, several, self.window_frames, token_multiple=self.token_multiple, pad_to_class=self.pad_to_class
+            self.model.audio.sample_rate,
+            self.model.audio.hop_length,
+            multi_speaker=self.model.speakers is not None,
+            min_frames=self.window_frames,
+            token_multiple=self.token_multiple,
+            pad_to_class=self.pad_to_class,
+            speakers_advice="Use a multi-speaker recipe, such as recipe=vits_ms",
         )
 
     def parameter_groups(self) -> Mapping[str, Mapping[str, nn.Module]]:
@@ -125,7 +136,11 @@ class VitsObjective(Objective):
         return {"generator": generator, "discriminator": {"discriminators": self.discriminators}}
 
     def compilable(self) -> Sequence[nn.Module]:
-        return [self.model.text_encoder, self.model.posterior_encoder, self.model.flow, self.model.decoder]
+        model = self.model
+        durations = [
+            part for part in model.duration_predictor.children() if isinstance(part, SeparableNetwork | DurationFlow)
+        ]
+        return [model.text_encoder, model.posterior_encoder, model.flow, model.decoder, *durations]
 
     def optional_weights(self) -> Sequence[str]:
         return [*(f"model.{prefix}*" for prefix in TRAINING_ONLY), "model.*.speaker.*"]
@@ -139,17 +154,13 @@ class VitsObjective(Objective):
 
     def phases(self) -> Sequence[Phase]:
         start = 1.0 if self.discriminators is None else self.discriminators_from
-        shares = self.catch_up or CatchUp(generated=0, recorded=0, discriminators=0, rest=1)
-        no_posterior = "model.posterior_encoder.input.weight" in self._fresh
-        no_discriminators = any(name.startswith("discriminators.") for name in self._fresh)
-        phases = [
-            Phase("recovery from generated speech", shares.generated * no_posterior),
-            Phase("recovery from recordings", shares.recorded * no_posterior),
-            Phase("reconstruction", shares.rest * start),
-            Phase("discriminator warm-up", shares.discriminators * no_discriminators),
-            Phase("adversarial", shares.rest * (1 - start)),
-        ]
-        return [phase for phase in phases if phase.share]
+        return plan_phases(self.catch_up, start, self._fresh)
+
+    def earlier_phases(self, settings: Mapping[str, Any], fresh: Collection[str]) -> Sequence[Phase]:
+        if not settings.get("catch_up"):
+            return ()
+        start = settings["discriminators_from"] if settings.get("discriminators") else 1.0
+        return plan_phases(CatchUp(**settings["catch_up"]), start, fresh)
 
     def passes(self, phase: str, step: int) -> Sequence[Pass]:
         groups = {group: list(parts) for group, parts in self.parameter_groups().items()}
@@ -234,7 +245,7 @@ class VitsObjective(Objective):
         weights, share = self.weights, len(batch) / context.totals.clips
         real_maps, fake_maps = self.discriminators.compare(windows.real, windows.fake)
         generator["adversarial"] = weights.adversarial * share * adversarial_loss(fake_maps)
-        generator["feature"] = weights.feature * share * feature_loss(real_maps, fake_maps)
+        generator["feature"] = weights.feature * share * self.discriminators.feature_loss(real_maps, fake_maps)
         discriminator = {"discriminator": share * discriminator_loss(real_maps, fake_maps)}
         return Losses({"generator": generator, "discriminator": discriminator})
 

@@ -5,11 +5,14 @@ from torch import Tensor, nn
 
 from tts_trainer.audio.spectra import MEL_FLOOR, AudioSettings
 from tts_trainer.models.vits.wavenet import WaveNet
-from tts_trainer.nn import cpu
+from tts_trainer.nn.layers import (
+    AnyLayout,
+    require_at_least,
+)
 from tts_trainer.precision import at_least_float32
 
 
-class PosteriorEncoder(nn.Module):
+class PosteriorEncoder(AnyLayout):
     """Published weights read plain magnitudes. With `log_input`, as in the paper's text, a model learns sooner."""
 
     def __init__(
@@ -23,10 +26,11 @@ class PosteriorEncoder(nn.Module):
         log_input: bool,
     ) -> None:
         super().__init__()
+        require_at_least(1, channels=channels, latent_channels=latent_channels)
         self.log_input = log_input
-        self.input = cpu.Conv1d(audio.bins, channels, 1)
+        self.input = nn.Conv1d(audio.bins, channels, 1)
         self.wavenet = WaveNet(channels, kernel, layers, speaker_channels)
-        self.output = cpu.Conv1d(channels, 2 * latent_channels, 1)
+        self.output = nn.Conv1d(channels, 2 * latent_channels, 1)
 
     def forward(self, magnitudes: Tensor, mask: Tensor, speaker: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
         """[batch, bins, frames] -> a sample, and the mean and log standard deviation that it was drawn from."""

@@ -4,11 +4,12 @@ The voice gives any amount of latents with their audio, so the posterior encoder
 directly. This is the sleep phase of wake-sleep (Hinton et al. 1995).
 """
 
+from collections.abc import Collection
 from dataclasses import dataclass
 
 import torch
 
-from tts_trainer.contract import Batch, Losses, ShardContext
+from tts_trainer.contract import Batch, Losses, Phase, ShardContext
 from tts_trainer.models.vits.model import Vits
 from tts_trainer.nn.layers import length_mask
 
@@ -29,6 +30,29 @@ class CatchUp:
     recorded: float  # then from the corpus, with all else still frozen
     discriminators: float  # fresh discriminators learn before the generator has to please them
     rest: float
+
+    def __post_init__(self) -> None:
+        if min(self.generated, self.recorded, self.discriminators, self.rest) < 0:
+            raise ValueError("a share of the run cannot be negative")
+
+
+def plan_phases(catch_up: CatchUp | None, discriminators_from: float, fresh: Collection[str]) -> list[Phase]:
+    """A recovering phase runs if its weights are `fresh`, or if `fresh` names it as left unfinished."""
+    shares = catch_up or CatchUp(generated=0, recorded=0, discriminators=0, rest=1)
+
+    def recovering(name: str, share: float, missing: bool, prefixes: list[str]) -> Phase:
+        return Phase(name, share * (missing or name in fresh), recovers=prefixes)
+
+    posteriors = "model.posterior_encoder.input.weight" in fresh, [f"model.{prefix}" for prefix in TRAINING_ONLY]
+    discriminators = any(name.startswith("discriminators.") for name in fresh), ["discriminators."]
+    phases = [
+        recovering("recovery from generated speech", shares.generated, *posteriors),
+        recovering("recovery from recordings", shares.recorded, *posteriors),
+        Phase("reconstruction", shares.rest * discriminators_from),
+        recovering("discriminator warm-up", shares.discriminators * (discriminators_from < 1), *discriminators),
+        Phase("adversarial", shares.rest * (1 - discriminators_from)),
+    ]
+    return [phase for phase in phases if phase.share]
 
 
 def generated_speech_losses(model: Vits, batch: Batch, context: ShardContext) -> Losses:

@@ -26,20 +26,20 @@ class Spline:
 
     @classmethod
     def from_logits(cls, widths: Tensor, heights: Tensor, inner_slopes: Tensor) -> Self:
-        return cls(_knots(widths), _knots(heights), F.pad(MIN_SLOPE + F.softplus(inner_slopes), (1, 1), value=1.0))
+        xs, ys = _knots(torch.stack([widths, heights]))
+        return cls(xs, ys, F.pad(MIN_SLOPE + F.softplus(inner_slopes), (1, 1), value=1.0))
 
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The transformed values, and the logarithm of the derivative."""
-        clamped = x.clamp(-BOUND, BOUND)
-        left, width, bottom, height, first, second = self._bin_of(clamped, self.xs)
-        slope = height / width
-        t = (clamped - left) / width
-        mixed = t * (1 - t)
-        denominator = slope + (first + second - 2 * slope) * mixed
-        y = bottom + height * (slope * t.square() + first * mixed) / denominator
-        derivative = (second * t.square() + 2 * slope * mixed + first * (1 - t).square()) * (slope / denominator) ** 2
+        left, width, bottom, height, first, second = self._bin_of(x, self.xs)
+        slope, t = height / width, ((x - left) / width).clamp(0, 1)
+        # The paper's equations 4 and 5, with each quadratic in t written as interpolations between these two lines.
+        early, late = first.lerp(slope, t), slope.lerp(second, t)
+        reciprocal = late.lerp(early, t).reciprocal()
+        y = bottom.addcmul(height * t, early * reciprocal)
+        derivative = early.lerp(late, t) * (slope * reciprocal).square()
         inside = x.abs() <= BOUND
-        return torch.where(inside, y, x), torch.where(inside, derivative.log(), 0.0)
+        return torch.where(inside, y, x), derivative.log() * inside
 
     def inverse(self, y: Tensor) -> Tensor:
         clamped = y.clamp(-BOUND, BOUND)
@@ -53,14 +53,16 @@ class Spline:
     def _bin_of(self, values: Tensor, knots: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor, Tensor, Tensor]:
         """The left edge, width, bottom, height and two slopes of the bin that each value lies in along `knots`."""
         index = (values[..., None] >= knots[..., 1:-1]).sum(-1, keepdim=True)
-        ends = torch.cat([index, index + 1], dim=-1)
-        (left, right), (bottom, top), (first, second) = (
-            table.gather(-1, ends).unbind(-1) for table in (self.xs, self.ys, self.slopes)
-        )
+        tables = torch.stack([self.xs, self.ys, self.slopes])
+        ends = torch.cat([index, index + 1], dim=-1).expand(3, *index.shape[:-1], 2)
+        (left, right), (bottom, top), (first, second) = (pair.unbind(-1) for pair in tables.gather(-1, ends))
         return left, right - left, bottom, top - bottom, first, second
 
 
 def _knots(logits: Tensor) -> Tensor:
-    shares = MIN_SHARE + (1 - MIN_SHARE * logits.shape[-1]) * logits.softmax(-1)
-    inner = 2 * BOUND * shares[..., :-1].cumsum(-1) - BOUND
-    return F.pad(F.pad(inner, (1, 0), value=-BOUND), (0, 1), value=BOUND)
+    """Every bin has MIN_SHARE of the interval, and the logits share out the rest."""
+    bins = logits.shape[-1]
+    least = torch.linspace(
+        -BOUND, BOUND * (2 * MIN_SHARE * bins - 1), bins + 1, dtype=logits.dtype, device=logits.device
+    )
+    return least.add(F.pad(logits.softmax(-1).cumsum(-1), (1, 0)), alpha=2 * BOUND * (1 - MIN_SHARE * bins))

@@ -7,8 +7,13 @@ from einops import rearrange
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from tts_trainer.nn import cpu
-from tts_trainer.nn.layers import ChannelNorm, fast_conv
+from tts_trainer.nn.layers import (
+    AnyLayout,
+    ChannelNorm,
+    Dropout,
+    require_at_least,
+    same_conv,
+)
 
 
 class RelativeAttention(nn.Module):
@@ -19,7 +24,7 @@ class RelativeAttention(nn.Module):
         if channels % heads:
             raise ValueError(f"channels ({channels}) must be a multiple of heads ({heads})")
         self.heads, self.window = heads, window
-        self.query, self.key, self.value, self.output = (cpu.Conv1d(channels, channels, 1) for _ in range(4))
+        self.query, self.key, self.value, self.output = (nn.Conv1d(channels, channels, 1) for _ in range(4))
         for conv in (self.query, self.key, self.value):
             nn.init.xavier_uniform_(conv.weight)
         width = channels // heads
@@ -50,10 +55,10 @@ class EncoderLayer(nn.Module):
         super().__init__()
         self.attention = RelativeAttention(channels, heads, window, dropout)
         self.attention_norm = ChannelNorm(channels)
-        self.expand = fast_conv(channels, inner_channels, kernel)
-        self.contract = fast_conv(inner_channels, channels, kernel)
+        self.expand = same_conv(channels, inner_channels, kernel)
+        self.contract = same_conv(inner_channels, channels, kernel)
         self.feed_forward_norm = ChannelNorm(channels)
-        self.dropout = cpu.Dropout(dropout)
+        self.dropout = Dropout(dropout)
 
     def forward(self, x: Tensor, mask: Tensor) -> Tensor:
         x = self.attention_norm(x + self.dropout(self.attention(x, mask)))
@@ -61,7 +66,7 @@ class EncoderLayer(nn.Module):
         return self.feed_forward_norm(x + self.dropout(self.contract(inner * mask) * mask))
 
 
-class TextEncoder(nn.Module):
+class TextEncoder(AnyLayout):
     def __init__(
         self,
         symbol_count: int,
@@ -75,12 +80,16 @@ class TextEncoder(nn.Module):
         dropout: float,
     ) -> None:
         super().__init__()
+        require_at_least(
+            1, channels=channels, latent_channels=latent_channels, inner_channels=inner_channels, heads=heads
+        )
+        require_at_least(0, layers=layers, window=window)
         self.embedding = nn.Embedding(symbol_count, channels)
         nn.init.normal_(self.embedding.weight, std=channels**-0.5)
         self.layers = nn.ModuleList(
             EncoderLayer(channels, inner_channels, heads, kernel, window, dropout) for _ in range(layers)
         )
-        self.output = cpu.Conv1d(channels, 2 * latent_channels, 1)
+        self.output = nn.Conv1d(channels, 2 * latent_channels, 1)
 
     def forward(self, tokens: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """[batch, tokens] -> the hidden sequence, and the prior's mean and log standard deviation."""

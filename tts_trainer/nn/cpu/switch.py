@@ -12,8 +12,8 @@ _allowed = False
 
 
 @contextmanager
-def cpu_kernels() -> Iterator[None]:
-    """For all threads, and around the backward pass too. Tracers and forward-mode gradients cannot follow them."""
+def switched_on() -> Iterator[None]:
+    """For all threads, if this machine supports the kernels."""
     global _allowed
     before, _allowed = _allowed, is_supported()
     try:
