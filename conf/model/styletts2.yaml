@@ -111,12 +111,14 @@ objective:
     norm_limit: 5  # of the predictor's gradient in this pass
     damping: 0.01  # of the duration head's and the denoiser's
   recompute: false  # the generator's activations in the backward pass: less memory, more time, the same result
+  cache_alignments: true  # while the aligner is frozen
   sampling:
     window_frames: 200  # at most, of each clip, for the decoder
     reference_frames: 96
     soft_alignment_share: 0.5
     pitch_smoothing: [1, 3, 7]
     energy_smoothing: [1, 3, 7, 15]
+    few_shapes: true  # size tokens and windows by a shard's length class, so that a GPU can reuse its plans and graphs
   weights:
     ctc: 1
     diagonal: 5

@@ -43,7 +43,8 @@ objective:
     head_every: 2
     min_frames: 24
     max_frames: 40
-  sampling: {window_frames: 40, pitch_smoothing: [1], energy_smoothing: [1, 3]}
+  cache_alignments: false  # like few_shapes, it pays on a GPU
+  sampling: {window_frames: 40, pitch_smoothing: [1], energy_smoothing: [1, 3], few_shapes: false}
   weights: {mel: 20}
 
 batch: {seconds: 6}

@@ -5,13 +5,14 @@ import math
 import pytest
 import torch
 from torch import nn
+from torch.utils.flop_counter import FlopCounterMode
 from torchaudio.functional import lfilter
 
 from tests.models.styletts2.small import SMALL, with_generator
 from tests.support import objective_of
 from tts_trainer.audio.spectra import AudioSettings
 from tts_trainer.models.styletts2 import losses
-from tts_trainer.models.styletts2.blocks import BidirectionalLstm, Snake
+from tts_trainer.models.styletts2.blocks import AdaptiveInstanceNorm, BidirectionalLstm, Snake
 from tts_trainer.models.styletts2.denoiser import Condition
 from tts_trainer.models.styletts2.filter_generator import FilterGenerator
 from tts_trainer.models.styletts2.predictor import differentiable_alignment
@@ -160,3 +161,48 @@ def test_forgetting_gives_discriminators_like_new_ones_and_always_the_same():
     first.forget(), second.forget()
     torch.testing.assert_close(first.state_dict(), second.state_dict(), rtol=0, atol=0)
     assert [conv.weight.std().item() for conv in first.members[0].convs[1:]] == pytest.approx(spreads, rel=0.1)
+
+
+def test_snakes_own_gradients_are_the_true_ones_to_the_second_order():
+    snake, x = Snake(3).double(), torch.randn(2, 3, 4, dtype=torch.float64, requires_grad=True)
+    frequency = torch.tensor([0.3, -2, 1], dtype=torch.float64).view(1, 3, 1).requires_grad_()
+
+    def apply(x, frequency):
+        return torch.func.functional_call(snake, {"frequency": frequency}, (x,))
+
+    assert torch.autograd.gradcheck(apply, (x, frequency))
+    assert torch.autograd.gradgradcheck(apply, (x, frequency))
+
+
+@pytest.mark.parametrize("clips", [2, 61])
+def test_a_styled_norm_is_an_instance_norm_and_stays_within_cudas_grid(clips, monkeypatch):
+    norm, x, style = AdaptiveInstanceNorm(1090, 4), torch.randn(clips, 1090, 8), torch.randn(clips, 4)
+    scale, shift = norm.affine(style)[:, :, None].chunk(2, dim=1)
+    plain, groups = nn.functional.group_norm, []
+    monkeypatch.setattr(nn.functional, "group_norm", lambda x, n, *rest: groups.append(n) or plain(x, n, *rest))
+    torch.testing.assert_close(norm(x, style), (1 + scale) * nn.functional.instance_norm(x) + shift)
+    assert groups[0] <= 65_535
+
+
+def test_ctc_equals_torchs_with_repeats_padding_and_a_clip_that_is_too_fast():
+    tokens = torch.tensor([[0, 1, 2, 2, 3, 0, 0], [0, 4, 0, 0, 0, 0, 0], [0, 1, 1, 1, 2, 3, 0], [0, 1, 2, 1, 0, 0, 0]])
+    frames, counts = torch.tensor([12, 5, 6, 3]), torch.tensor([6, 3, 7, 5])  # the third needs 7 frames
+    logits = (3 * torch.randn(4, 14, 5, dtype=torch.float64)).requires_grad_()
+    ours = losses.ctc_loss(logits, tokens, frames, counts)
+    expected = nn.functional.ctc_loss(
+        logits.log_softmax(2).transpose(0, 1), tokens[:, 1:], frames, counts - 2, zero_infinity=True
+    )
+    torch.testing.assert_close(ours, expected)
+    torch.testing.assert_close(torch.autograd.grad(ours, logits), torch.autograd.grad(expected, logits))
+    assert losses.ctc_loss(logits, tokens, frames.tolist(), counts.tolist()) == ours
+
+
+def test_pitch_passes_through_no_product_that_a_gpu_would_round(model):
+    tower, x, style = model.predictor.pitch_tower, torch.randn(2, 8, 5).double(), torch.randn(2, 4).double()
+    hidden = []
+    with tower.blocks[-1].register_forward_hook(lambda *call: hidden.append(call[-1])):
+        pitch = tower(x, style)
+    torch.testing.assert_close(pitch, tower.unit * tower.output(hidden[0])[:, 0])
+    with FlopCounterMode(display=False) as products:
+        tower(x, style)
+    assert "ContourTower.output" not in products.get_flop_counts()

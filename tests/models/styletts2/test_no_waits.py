@@ -6,16 +6,14 @@ import pytest
 from tests.meta_device import waits_in_each_phase
 from tests.models.styletts2.small import EVERY_PHASE, GENERATORS, PHASES, batch_of, with_generator
 from tests.support import objective_of
-from tts_trainer.models.styletts2 import adversary, aligner, losses
+from tts_trainer.models.styletts2 import adversary
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("generator", GENERATORS)
 def test_every_phase_takes_a_step_with_one_wait_for_each_pass(generator, monkeypatch):
-    """`meta` cannot run CTC's backward or the search. The other two stand-ins are for waits that the docs name."""
+    """The two stand-ins are for waits that the docs name."""
     objective = objective_of("styletts2_ms", [*with_generator(generator), EVERY_PHASE])
-    monkeypatch.setattr(losses, "ctc_loss", lambda logits, *_: logits.sum())
-    monkeypatch.setattr(aligner, "search_durations", lambda scores, *_: scores[:, 0].long())
     monkeypatch.setattr(adversary, "predicted_lengths", lambda logits, _: np.full(len(logits), 30))
     monkeypatch.setattr(objective, "begin_phase", lambda phase: None)
     batch = batch_of()

@@ -5,9 +5,12 @@ import pytest
 import torch
 
 from tests.models.styletts2.small import EVERY_PHASE, FRAME, PHASES, SMALL, batch_of
-from tests.support import objective_of
+from tests.support import objective_of, settings_of
 from tts_trainer.contract import ShardContext
+from tts_trainer.engine.startup.setup import input_limits
 from tts_trainer.errors import ConfigError
+from tts_trainer.models import styletts2
+from tts_trainer.models.styletts2 import StyleTts2Objective
 from tts_trainer.models.styletts2.speech_lm import UNTRAINED_SIZES, SpeechLm
 
 STAGE_1 = {"mel", "speech_lm", "adversarial", "feature", "relative", "recognition", "monotonic"}
@@ -62,7 +65,7 @@ def test_only_the_soft_alignment_lets_the_wave_teach_the_aligner(objective):
     for share in 0.0, 1.0:
         objective.sampling = replace(objective.sampling, soft_alignment_share=share)
         run(objective, "tma", batch_of()).groups["generator"]["mel"].backward()
-        assert (objective.aligner.input.weight.grad is not None) == bool(share)
+        assert objective.aligner.input.weight.grad.any() == bool(share)
 
 
 @pytest.mark.parametrize(("phase", "hears_recording"), [("prosody", False), ("diffusion", False), ("joint", True)])
@@ -221,3 +224,39 @@ def test_the_denoiser_is_damped_when_the_predictor_is_frozen_too(objective):
         weight.grad = torch.ones_like(weight)
     objective.passes("joint", 0)[1].adjust_gradients()
     assert objective.model.diffusion.denoiser.output.bias.grad[0] == pytest.approx(0.01)
+
+
+class QuietObjective(StyleTts2Objective):
+    def __init__(self, loudness: float, **kwargs):
+        super().__init__(**kwargs)
+        self.loudness = loudness
+
+    def further_losses(self, forward, plan, fake, real):
+        return {"loudness": self.loudness * fake.square().mean()}
+
+
+def test_a_subclass_adds_a_loss_on_the_wave_and_passes_its_other_arguments_on(monkeypatch):
+    monkeypatch.setattr(styletts2, "QuietObjective", QuietObjective, raising=False)
+    target = f"objective._target_={styletts2.__name__}.QuietObjective"
+    objective = objective_of("styletts2_ms", [*SMALL, target, "+objective.loudness=2"])
+    terms = run(objective, "acoustic", batch_of()).groups["generator"]
+    assert set(terms) == {"mel", "loudness"}
+    terms["loudness"].backward()
+    assert objective.model.decoder.generator.output.bias.grad.any()
+    assert objective.passes("acoustic", 0)[0].static is None  # until it says that it keeps the rules
+
+
+def test_the_discriminators_of_vits_serve_too():
+    own = [item for item in SMALL if not item.startswith("objective.discriminators")]
+    objective = objective_of("styletts2_ms", [*own, "discriminators=small"])
+    bias = objective.discriminators.members[0].output.bias
+    bias.data.fill_(7)
+    for phase in "aligner", "tma", "prosody":
+        objective.begin_phase(phase)
+    assert bias.abs() < 1
+    assert run(objective, "joint", batch_of()).groups["discriminator"]["discriminator"].isfinite()
+
+
+def test_finding_the_input_limits_loads_no_speech_lm(tmp_path):
+    config = settings_of("styletts2_ms", [*SMALL, f"objective.adversary.speech_lm.source={tmp_path}"])  # it is empty
+    assert input_limits(config).extra_texts

@@ -16,10 +16,10 @@ from tts_trainer.models.styletts2.aligner import Alignment
 from tts_trainer.models.styletts2.denoiser import Condition
 from tts_trainer.models.styletts2.diffusion import measure_data_scale, noise_levels
 from tts_trainer.models.styletts2.features import MelFeatures, log_energy
-from tts_trainer.models.styletts2.original import SYMBOLS, rename
 from tts_trainer.models.styletts2.predictor import differentiable_alignment, expected_durations
 from tts_trainer.models.styletts2.speech_lm import SpeechLmHead
 from tts_trainer.nn.losses import adversarial_loss, discriminator_loss, feature_loss
+from tts_trainer.published.styletts2.keys import SYMBOLS, rename
 from tts_trainer.text.tokenizer import Tokenizer
 from tts_trainer.voice_files import derived_facts
 

@@ -14,7 +14,8 @@ from torch.nn import functional as F
 
 from tts_trainer.contract import Losses, ShardContext
 from tts_trainer.models.styletts2.denoiser import Condition
-from tts_trainer.models.styletts2.forward import SAMPLER_STEPS, Forward
+from tts_trainer.models.styletts2.draws import SAMPLER_STEPS
+from tts_trainer.models.styletts2.forward import Forward
 from tts_trainer.models.styletts2.model import StyleTts2
 from tts_trainer.models.styletts2.predictor import differentiable_alignment, expected_durations
 from tts_trainer.models.styletts2.shard import Window, on_device
@@ -108,6 +109,9 @@ class Adversary(nn.Module):
 
         spoken_lengths = predicted_lengths(logits, lengths)
         frames = min(max(int(spoken_lengths.min()) // 2 - 1, self.min_frames), self.max_frames)
+        if forward.sampling.few_shapes:  # the shortest window, the longest, or the one midway
+            choices = self.min_frames, (self.min_frames + self.max_frames) // 2, self.max_frames
+            frames = max(choice for choice in choices if choice <= frames)
         eligible = np.flatnonzero(np.minimum(spoken_lengths, shard.host_frame_lengths) > frames)
         chosen = eligible[: math.ceil(self.clip_share * len(batch))]
         if not len(chosen):

@@ -44,6 +44,12 @@ class Alignment(NamedTuple):
         durations = search_durations(soft.mT, frame_lengths, token_lengths)  # on probabilities, not their logarithms
         return cls(soft, durations_to_path(durations, soft.shape[2]).mT.to(soft.dtype), durations)
 
+    @classmethod
+    def from_durations(cls, durations: Tensor, frames: int, dtype: torch.dtype) -> "Alignment":
+        """The hard alignment stands in for the soft one too."""
+        hard = durations_to_path(durations, frames).mT.to(dtype)
+        return cls(hard, hard, durations)
+
 
 def _xavier(layer: nn.Linear | nn.Conv1d, activation: str = "linear") -> nn.Module:
     nn.init.xavier_uniform_(layer.weight, nn.init.calculate_gain(activation))  # type: ignore[arg-type]

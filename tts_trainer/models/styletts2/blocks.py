@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from typing import Any, NamedTuple, cast
 
 import torch
 from einops import rearrange
@@ -15,6 +16,14 @@ from tts_trainer.precision import at_least_float32, full_precision
 
 SLOPE = 0.2
 SMALLEST_SNAKE_FREQUENCY = 1e-6  # below any in published weights, so those compute what they always did
+MOST_NORM_GROUPS = 65_535  # CUDA's limit on the second axis of a grid
+
+
+class Modulation(NamedTuple):
+    """What a style asks of one `AdaptiveInstanceNorm`. Each is [batch * channels]."""
+
+    scale: Tensor
+    shift: Tensor
 
 
 class AdaptiveInstanceNorm(nn.Module):
@@ -24,10 +33,23 @@ class AdaptiveInstanceNorm(nn.Module):
         super().__init__()
         self.affine = nn.Linear(style_width, 2 * channels)
 
-    def forward(self, x: Tensor, style: Tensor) -> Tensor:
-        scale, shift = rearrange(self.affine(style).to(x.dtype), "b (two c) -> two (b c)", two=2)
+    def forward(self, x: Tensor, style: Tensor | Modulation) -> Tensor:
+        scale, shift = style if isinstance(style, Modulation) else modulations([self], style)[0]
+        x = at_least_float32(x)
+        if torch.compiler.is_compiling() or len(scale) > MOST_NORM_GROUPS:
+            return torch.addcmul(shift.view(len(x), -1, 1), F.group_norm(x, x.shape[1]), scale.view(len(x), -1, 1))
         # With a group for each channel of each item, one kernel normalises, scales and shifts.
-        return F.group_norm(rearrange(x, "b c t -> 1 (b c) t"), len(scale), 1 + scale, shift).view_as(x)
+        return F.group_norm(rearrange(x, "b c t -> 1 (b c) t"), len(scale), scale, shift).view_as(x)
+
+
+def modulations(norms: Sequence[AdaptiveInstanceNorm], style: Tensor) -> list[Modulation]:
+    """For norms of one width. Together they take fewer operations than each alone."""
+    with full_precision(style.device):
+        style = at_least_float32(style)
+        values = [norm.affine(style) for norm in norms]
+    joined = torch.cat(values, 1) if len(values) > 1 else values[0]
+    scales, shifts = rearrange(joined, "b (n two c) -> two n (b c)", n=len(norms), two=2).unbind()
+    return list(map(Modulation, (1 + scales).unbind(), shifts.unbind()))
 
 
 class AdaptiveLayerNorm(nn.Module):
@@ -48,6 +70,8 @@ class ConvBeforeNorm(nn.Conv1d):
     That bias has a gradient of pure rounding error, which Adam would turn into updates that differ between devices.
     It exists because published weights have it.
     """
+
+    skips_bias = True
 
     def __init__(self, inputs: int, outputs: int, kernel: int, dilation: int = 1) -> None:
         super().__init__(inputs, outputs, kernel, padding=dilation * (kernel // 2), dilation=dilation)
@@ -93,10 +117,43 @@ class Snake(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         # The value is held off zero but the gradient is not cut, so a frequency can pass through and recover.
-        stored = self.frequency.detach()
-        frequency = self.frequency + (stored.abs().clamp(min=SMALLEST_SNAKE_FREQUENCY).copysign(stored) - stored)
-        x = at_least_float32(x)
+        near_zero = self.frequency.detach().abs() < SMALLEST_SNAKE_FREQUENCY
+        frequency = self.frequency.add(near_zero, alpha=2 * SMALLEST_SNAKE_FREQUENCY)
+        plain = torch.jit.is_tracing() or torch.compiler.is_compiling()
+        return (_Snake.forward if plain else _Snake.apply)(at_least_float32(x), frequency)
+
+
+class _Snake(torch.autograd.Function):
+    """Keeps its input alone for the backward pass, where autograd would keep four tensors of that size."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(x: Tensor, frequency: Tensor) -> Tensor:
         return torch.addcmul(x, (frequency * x).sin().square(), frequency.reciprocal())
+
+    @staticmethod
+    def setup_context(ctx: Any, inputs: tuple[Tensor, Tensor], output: Tensor) -> None:
+        ctx.save_for_backward(*inputs)
+
+    @staticmethod
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor, Tensor | None]:
+        x, frequency = ctx.saved_tensors
+        angle = frequency * x
+        sine, cosine = angle.sin(), angle.cos()
+        scaled = gradient * sine
+        of_x = torch.addcmul(gradient, scaled, cosine, value=2)
+        if not ctx.needs_input_grad[1]:
+            return of_x, None
+        summed = (scaled * torch.addcmul(sine, angle, cosine, value=-2)).sum_to_size(frequency.shape)
+        return of_x, summed / -frequency.square()
+
+
+class NormThenSnake(nn.Module):
+    """What `trainer.compile` fuses. The layers are arguments, so all units of one width share a compilation."""
+
+    def forward(self, norm: AdaptiveInstanceNorm, snake: Snake, x: Tensor, modulation: Modulation) -> Tensor:
+        return snake(norm(x, modulation))
 
 
 class SnakeUnit(nn.Module):
@@ -108,10 +165,12 @@ class SnakeUnit(nn.Module):
         self.second_norm = AdaptiveInstanceNorm(channels, style_width)
         self.second_snake = Snake(channels)
         self.second_conv = weight_norm(same_conv(channels, channels, kernel))
+        self.activation = NormThenSnake()
 
-    def forward(self, x: Tensor, style: Tensor) -> Tensor:
-        hidden = self.first_conv(self.first_snake(self.first_norm(x, style)))
-        return x + self.second_conv(self.second_snake(self.second_norm(hidden, style)))
+    def forward(self, x: Tensor, style: Tensor | Sequence[Modulation]) -> Tensor:
+        first, second = modulations([self.first_norm, self.second_norm], style) if isinstance(style, Tensor) else style
+        hidden = self.first_conv(self.activation(self.first_norm, self.first_snake, x, first))
+        return x + self.second_conv(self.activation(self.second_norm, self.second_snake, hidden, second))
 
 
 class SnakeBlock(nn.Module):
@@ -124,11 +183,13 @@ class SnakeBlock(nn.Module):
         self.units = nn.ModuleList(SnakeUnit(channels, style_width, kernel, dilation) for dilation in dilations)
 
     def forward(self, x: Tensor, style: Tensor) -> Tensor:
-        for unit in self.units:
+        units = cast(Sequence[SnakeUnit], self.units)
+        each = modulations([norm for unit in units for norm in (unit.first_norm, unit.second_norm)], style)
+        for unit, pair in zip(units, zip(each[::2], each[1::2], strict=True), strict=True):
             if self.recompute and torch.is_grad_enabled():
-                x = checkpoint(unit, x, style, use_reentrant=False, preserve_rng_state=False)
+                x = checkpoint(unit, x, pair, use_reentrant=False, preserve_rng_state=False)
             else:
-                x = unit(x, style)
+                x = unit(x, pair)
         return x
 
 

@@ -6,6 +6,7 @@ from torch.nn.utils.parametrizations import weight_norm
 
 from tts_trainer.models.styletts2.blocks import StyleBlock
 from tts_trainer.models.styletts2.generators import Generator
+from tts_trainer.precision import at_least_float32
 
 
 class Decoder(nn.Module):
@@ -28,6 +29,7 @@ class Decoder(nn.Module):
 
     def forward(self, text: Tensor, pitch: Tensor, energy: Tensor, style: Tensor, noise: float = 1.0) -> Tensor:
         """`text` is [batch, text_width, frames], `pitch` and `energy` [batch, 2 * frames]. -> [batch, samples]."""
+        style = at_least_float32(style)  # once, and not by each norm
         return self.generator(self.trunk(text, pitch, energy, style), self.generator.excite(pitch, noise), style)
 
     def trunk(self, text: Tensor, pitch: Tensor, energy: Tensor, style: Tensor) -> Tensor:

@@ -39,14 +39,18 @@ class PeriodAndResolutionDiscriminators(Discriminators):
         by_resolution = [ResolutionDiscriminator(Stft(*sizes), resolution_channels) for sizes in resolutions]
         super().__init__([*by_period, *by_resolution])
 
-    @torch.no_grad()
     def forget(self) -> None:
-        """Draw PyTorch's initial weights again, and the same ones on every device."""
-        generator = torch.Generator().manual_seed(0)
-        for conv in self.modules():
-            if isinstance(conv, nn.Conv2d):
-                bound = 1 / math.sqrt(conv.weight[0].numel())
-                gain, direction = conv.get_submodule("parametrizations.weight").parameters()
-                for parameter in (direction, conv.get_parameter("bias")):
-                    parameter.copy_(torch.empty(parameter.shape).uniform_(-bound, bound, generator=generator))
-                gain.copy_(torch.linalg.vector_norm(direction, dim=(1, 2, 3), keepdim=True))
+        draw_again(self)
+
+
+@torch.no_grad()
+def draw_again(discriminators: Discriminators) -> None:
+    """Draws PyTorch's initial weights again, and the same ones on every device."""
+    generator = torch.Generator().manual_seed(0)
+    for conv in discriminators.modules():
+        if isinstance(conv, nn.Conv1d | nn.Conv2d):
+            bound = 1 / math.sqrt(conv.weight[0].numel())
+            gain, direction = conv.get_submodule("parametrizations.weight").parameters()
+            for parameter in (direction, conv.get_parameter("bias")):
+                parameter.copy_(torch.empty(parameter.shape).uniform_(-bound, bound, generator=generator))
+            gain.copy_(torch.linalg.vector_norm(direction.flatten(1), dim=1).view_as(gain))

@@ -1,7 +1,7 @@
 """One shard's way through the networks. What several losses need is computed once, when the first asks for it."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -13,13 +13,14 @@ from tts_trainer.models.styletts2 import losses
 from tts_trainer.models.styletts2.aligner import Aligner, Alignment, Recognition
 from tts_trainer.models.styletts2.denoiser import Condition
 from tts_trainer.models.styletts2.diffusion import measure_data_scale
+from tts_trainer.models.styletts2.draws import SAMPLER_STEPS as SAMPLER_STEPS
+from tts_trainer.models.styletts2.draws import Sampling, draw_reference, draw_sampler_steps, draw_windows
 from tts_trainer.models.styletts2.model import StyleTts2
 from tts_trainer.models.styletts2.phases import Plan
-from tts_trainer.models.styletts2.shard import Shard, Window, reference_styles
+from tts_trainer.models.styletts2.shard import Shard, Window
 from tts_trainer.precision import at_least_float32
 
 Terms = dict[str, Tensor]  # unweighted means over the shard
-SAMPLER_STEPS = (3, 4)  # in training
 T = TypeVar("T")
 
 
@@ -34,29 +35,16 @@ class once(Generic[T]):
         return value
 
 
-@dataclass(frozen=True)
-class Sampling:
-    """What is drawn from each shard."""
-
-    window_frames: int  # at most, of each clip, for the decoder
-    reference_frames: int  # at most, of the clip that tells diffusion who speaks
-    soft_alignment_share: float  # of the shards, where the text encoder learns
-    pitch_smoothing: Sequence[int]  # in stage 1: the widths of a moving average, to pick from
-    energy_smoothing: Sequence[int]
-
-    def __post_init__(self) -> None:
-        for widths in self.pitch_smoothing, self.energy_smoothing:
-            if not widths or any(width < 1 or width % 2 == 0 for width in widths):
-                raise ValueError(f"smoothing widths must be odd and positive, not {list(widths)}; [1] smooths nothing")
-
-
 @dataclass
 class Forward:
+    """What `drawn` lacks is drawn from `rng` when it is needed. A static pass draws everything beforehand."""
+
     model: StyleTts2
     aligner: Aligner
     sampling: Sampling
     shard: Shard
     rng: np.random.Generator
+    drawn: Mapping[str, Any] = field(default_factory=dict)
 
     @once
     def recognition(self) -> Recognition:
@@ -64,8 +52,10 @@ class Forward:
 
     @once
     def alignment(self) -> Alignment:
-        attention, shard = self.recognition.attention, self.shard
-        return Alignment.from_attention(attention, shard.frame_lengths, shard.batch.token_lengths)
+        shard = self.shard
+        if "durations" in self.drawn:
+            return Alignment.from_durations(self.drawn["durations"], shard.mel.shape[2] // 2, shard.mel.dtype)
+        return Alignment.from_attention(self.recognition.attention, shard.frame_lengths, shard.batch.token_lengths)
 
     @once
     def styles(self) -> Tensor:
@@ -81,7 +71,14 @@ class Forward:
 
     @once
     def reference(self) -> Tensor | None:
-        return reference_styles(self.model, self.shard.batch, self.sampling.reference_frames, self.rng)
+        """The joint style of some clip by each item's speaker. A model of one speaker needs none."""
+        model, drawn = self.model, self.drawn
+        if not model.multi_speaker:
+            return None
+        if "reference_mel" not in drawn:
+            drawn = draw_reference(model, self.sampling, self.shard.batch, self.rng)
+        with torch.no_grad():
+            return model.encode_style(drawn["reference_mel"], drawn["reference_lengths"])
 
     @once
     def reading(self) -> Tensor:
@@ -100,12 +97,11 @@ class Forward:
         terms = {"recognition": losses.recognition_loss(self.recognition.logits, batch.tokens, batch.token_lengths)}
         if plan.stage != "aligner":
             return {**terms, "monotonic": losses.monotonic_loss(self.alignment)}
-        host_lengths = shard.host_frame_lengths.tolist(), batch.host.token_lengths.tolist()
         edge_frames = self.model.edge_samples / self.model.frame_samples
         soft = self.recognition.attention[:, 1:]
         return {
             **terms,
-            "ctc": losses.ctc_loss(self.recognition.ctc_logits, batch.tokens, *host_lengths),
+            "ctc": losses.ctc_loss(self.recognition.ctc_logits, batch.tokens, shard.frame_lengths, batch.token_lengths),
             "diagonal": losses.diagonal_loss(soft, shard.frame_lengths, batch.token_lengths, edge_frames),
         }
 
@@ -121,7 +117,8 @@ class Forward:
         diffusion, target, scale = self.model.diffusion, self.styles.detach(), self.data_scale
         condition = Condition(self.reading, self.shard.batch.token_lengths, self.reference)
         levels = diffusion.draw_levels(len(target))
-        noise = diffusion.draw_noise(self.rng.choice(SAMPLER_STEPS), len(target))
+        drawn = self.drawn if "sampler_steps" in self.drawn else draw_sampler_steps(self.rng)
+        noise = diffusion.draw_noise(drawn["sampler_steps"], len(target))
         return {
             "diffusion": diffusion.loss(target, levels, torch.randn_like(target), condition, scale),
             "sampled_style": F.l1_loss(diffusion.sample(noise, condition, scale=scale), target),
@@ -129,19 +126,20 @@ class Forward:
 
     def waves(self, plan: Plan) -> tuple[Tensor, Tensor, Terms]:
         """A decoded window of each clip, what it should have been, and the losses of any predicted contours."""
-        model, shard, rng = self.model, self.shard, self.rng
-        window = shard.window(rng, self.sampling.window_frames)
-        # With several speakers, a style that has heard the very window could pass on what is said in it.
-        style_mel = (shard.window(rng) if model.multi_speaker and plan.stage != "finetune" else window).of(shard.mel, 2)
-        soft = "text_encoder" in plan.trains and rng.random() < self.sampling.soft_alignment_share
-        text, acoustic = self._aligned_text(window, soft), model.acoustic_encoder(style_mel)
+        model, shard = self.model, self.shard
+        drawn = (
+            self.drawn if "starts" in self.drawn else draw_windows(model, self.sampling, shard.batch, self.rng, plan)
+        )
+        window = Window(drawn["starts"], drawn["frames"])
+        style_mel = Window(drawn["style_starts"], drawn["style_frames"]).of(shard.mel, 2)
+        text, acoustic = self._aligned_text(window, drawn.get("soft", False)), model.acoustic_encoder(style_mel)
         pitch, energy = window.of(shard.pitch, 2), window.of(shard.energy, 2)
         target = window.of(shard.batch.waves, model.frame_samples)
 
         if "predictor" not in plan.trains:
             if plan.stage == "stage1":
-                pitch = _smoothed(pitch, rng.choice(self.sampling.pitch_smoothing))
-                energy = _smoothed(energy, rng.choice(self.sampling.energy_smoothing))
+                pitch = _smoothed(pitch, self.sampling.pitch_smoothing, drawn["pitch_smoothing"])
+                energy = _smoothed(energy, self.sampling.energy_smoothing, drawn["energy_smoothing"])
             return model.decoder(text, pitch, energy, acoustic), target, {}
 
         if "decoder" not in plan.trains:  # the best that the predictor can do is the frozen decoder's own copy
@@ -156,11 +154,15 @@ class Forward:
         """The decoder's copy of a window of each clip, from its true pitch and energy, and the recording."""
         return self.waves(Plan("reconstruction", ()))[:2]
 
-    def _aligned_text(self, window: Window, soft: bool) -> Tensor:
+    def _aligned_text(self, window: Window, soft: bool | Tensor) -> Tensor:
         """Through the soft alignment, the wave's losses reach the aligner."""
         encoded = self.model.text_encoder(self.shard.batch.tokens, self.shard.batch.token_lengths)
+        if isinstance(soft, Tensor):
+            return encoded @ window.of(torch.where(soft, self.alignment.soft, self.alignment.hard))
         return encoded @ window.of(self.alignment.soft if soft else self.alignment.hard)
 
 
-def _smoothed(contour: Tensor, width: int) -> Tensor:
-    return F.avg_pool1d(contour, int(width), stride=1, padding=int(width) // 2)
+def _smoothed(contour: Tensor, widths: Sequence[int], choice: Tensor) -> Tensor:
+    """The moving average of one of the `widths`. The `choice` [1] is on the device, so all are computed."""
+    averages = [F.avg_pool1d(contour, width, stride=1, padding=width // 2) for width in widths]
+    return torch.stack(averages).index_select(0, choice)[0]

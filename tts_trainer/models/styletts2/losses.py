@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from tts_trainer.models.styletts2.aligner import Alignment
+from tts_trainer.models.styletts2.ctc import ctc_costs
 from tts_trainer.models.styletts2.predictor import expected_durations
 from tts_trainer.nn.discriminators import FeatureMaps
 from tts_trainer.nn.layers import length_mask
@@ -27,11 +28,13 @@ def recognition_loss(logits: Tensor, tokens: Tensor, lengths: Tensor) -> Tensor:
     return _mean_over_tokens(-log_probabilities.gather(2, tokens[:, :, None])[:, :, 0], lengths)
 
 
-def ctc_loss(logits: Tensor, tokens: Tensor, frame_lengths: list[int], token_lengths: list[int]) -> Tensor:
+def ctc_loss(
+    logits: Tensor, tokens: Tensor, frame_lengths: Tensor | list[int], token_lengths: Tensor | list[int]
+) -> Tensor:
     """Over the tokens between the boundaries. A clip too fast for CTC's blanks between repeats contributes zero."""
-    log_probabilities = at_least_float32(logits).log_softmax(2).transpose(0, 1)
-    lengths = torch.tensor(frame_lengths), torch.tensor(token_lengths) - 2
-    return F.ctc_loss(log_probabilities, tokens[:, 1:], *lengths, blank=CTC_BLANK, zero_infinity=True)
+    frames, counts = (torch.as_tensor(lengths, device=logits.device) for lengths in (frame_lengths, token_lengths))
+    costs = ctc_costs(at_least_float32(logits).log_softmax(2), tokens[:, 1:-1], frames, counts - 2, CTC_BLANK)
+    return (costs / (counts - 2).clamp(min=1)).mean()
 
 
 def diagonal_loss(soft: Tensor, frame_lengths: Tensor, token_lengths: Tensor, edge_frames: float) -> Tensor:
@@ -46,7 +49,8 @@ def diagonal_loss(soft: Tensor, frame_lengths: Tensor, token_lengths: Tensor, ed
 
 
 def monotonic_loss(alignment: Alignment) -> Tensor:
-    return (alignment.soft - alignment.hard).abs().mean()
+    """The mean over as many tokens as the longest text has, so that further padding does not weaken it."""
+    return (alignment.soft - alignment.hard).abs().sum(1).mean() / (alignment.durations > 0).sum(1).max()
 
 
 def duration_loss(logits: Tensor, durations: Tensor, lengths: Tensor) -> Tensor:

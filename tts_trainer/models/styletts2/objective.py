@@ -13,24 +13,29 @@ from functools import partial
 
 from torch import Tensor, nn
 
-from tts_trainer.contract import Batch, InputLimits, Losses, Objective, Pass, Phase, ShardContext
+from tts_trainer.contract import Batch, InputLimits, Losses, Objective, Pass, Phase, ShardContext, Static
 from tts_trainer.errors import ConfigError
 from tts_trainer.models.styletts2 import adversary as second_pass
 from tts_trainer.models.styletts2.adversary import Adversary
 from tts_trainer.models.styletts2.aligner import Aligner
-from tts_trainer.models.styletts2.blocks import SnakeBlock, SnakeUnit
-from tts_trainer.models.styletts2.discriminators import PeriodAndResolutionDiscriminators
+from tts_trainer.models.styletts2.alignment_cache import AlignmentCache
+from tts_trainer.models.styletts2.blocks import NormThenSnake, SnakeBlock
+from tts_trainer.models.styletts2.discriminators import draw_again
+from tts_trainer.models.styletts2.draws import Draws, Sampling, draw_shard
 from tts_trainer.models.styletts2.features import MelLoss, Stft
-from tts_trainer.models.styletts2.forward import Forward, Sampling
+from tts_trainer.models.styletts2.forward import Forward
 from tts_trainer.models.styletts2.losses import relative_loss
 from tts_trainer.models.styletts2.model import Skill, StyleTts2
 from tts_trainer.models.styletts2.phases import PLANS, PartSettings, Plan, schedule
 from tts_trainer.models.styletts2.shard import Shard
 from tts_trainer.models.styletts2.speech_lm import UNTRAINED
+from tts_trainer.nn.discriminators import Discriminators
 from tts_trainer.nn.losses import adversarial_loss, discriminator_loss, feature_loss
 from tts_trainer.nn.spectral_norm import advance_spectral_norms
 
 DATA_SCALE_RATE = 0.05  # how far the saved scale moves toward each step's
+# Only the draws and the adversarial pass read these.
+UNREAD_EXTRAS = ("reference_waves", "reference_lengths", "extra_tokens", "extra_token_lengths")
 
 
 @dataclass(frozen=True)
@@ -56,23 +61,28 @@ class LossWeights:
 
 class StyleTts2Objective(Objective):
     model: StyleTts2
+    static = True  # not inherited: a subclass whose losses keep the rules of `Static` says so again
 
     def __init__(
         self,
         model: StyleTts2,
         aligner: Aligner,
         mel_loss: MelLoss,
-        discriminators: PeriodAndResolutionDiscriminators | None,
+        discriminators: Discriminators | None,
         adversary: Adversary | None,
         phases: Mapping[str, float],
         stage_optimizers: Mapping[str, PartSettings],
         sampling: Sampling,
         weights: LossWeights,
         recompute: bool,
+        cache_alignments: bool = False,
     ) -> None:
         super().__init__(model)
         self.aligner, self.mel_loss, self.discriminators, self.adversary = aligner, mel_loss, discriminators, adversary
         self.sampling, self.weights = sampling, weights
+        self._alignments = AlignmentCache() if cache_alignments else None
+        self._entered: str | None = None
+        self.register_load_state_dict_post_hook(StyleTts2Objective._forget_alignments)
         for block in model.decoder.modules():
             if isinstance(block, SnakeBlock):
                 block.recompute = recompute
@@ -97,6 +107,7 @@ class StyleTts2Objective(Objective):
             pitch_hop=model.audio.hop_length,
             references=model.multi_speaker,
             extra_texts=self._has_adversarial_pass(),
+            pad_to_class=self.sampling.few_shapes,
         )
 
     def remarks(self, sample_lengths: Sequence[int]) -> Sequence[str]:
@@ -123,7 +134,7 @@ class StyleTts2Objective(Objective):
         return groups
 
     def compilable(self) -> Sequence[nn.Module]:
-        return [module for module in self.model.decoder.modules() if isinstance(module, SnakeUnit)]
+        return [module for module in self.model.decoder.modules() if isinstance(module, NormThenSnake)]
 
     def phases(self) -> Sequence[Phase]:
         return self._phases
@@ -133,7 +144,8 @@ class StyleTts2Objective(Objective):
         updates: dict[str, Sequence[str]] = {"generator": plan.trains}
         if plan.discriminators and self.discriminators is not None:
             updates["discriminator"] = ["discriminators"]
-        passes = [Pass("main", partial(self.losses, plan=plan), updates)]
+        static = Static(partial(self._draw, plan=plan), UNREAD_EXTRAS) if vars(type(self)).get("static") else None
+        passes = [Pass("main", partial(self.losses, plan=plan), updates, static=static)]
         if plan.adversarial_pass and self.adversary is not None:
             updates = {"generator": second_pass.TRAINS}
             if self.adversary.head_learns(step):
@@ -155,7 +167,7 @@ class StyleTts2Objective(Objective):
         if plan.stage == "stage2" and model.skill == Skill.ACOUSTICS:  # the hand-over
             model.prosodic_encoder.load_state_dict(model.acoustic_encoder.state_dict())
             if self.discriminators is not None:
-                self.discriminators.forget()
+                getattr(self.discriminators, "forget", partial(draw_again, self.discriminators))()
         self.aligner.trained.fill_(True)
         if plan.stage == "stage1" or model.skill < plan.teaches:  # stage 1 moves the styles that the rest rely on
             model.skill.fill_(plan.teaches)
@@ -163,6 +175,10 @@ class StyleTts2Objective(Objective):
     def enter_phase(self, phase: str) -> None:
         for name, part in self._parts().items():
             part.train(name in PLANS[phase].trains)
+        # The first phase is also entered after a rehearsal, whose changes to the aligner have been undone.
+        if phase != self._entered and (self.aligner.training or phase == self._phases[0].name):
+            self._forget_alignments()
+        self._entered = phase
 
     def before_step(self, phase: str) -> None:
         if PLANS[phase].stage == "stage1":  # later it is frozen, as in the original, where that lowers the pitch loss
@@ -174,8 +190,10 @@ class StyleTts2Objective(Objective):
 
     def losses(self, batch: Batch, context: ShardContext, plan: Plan) -> Losses:
         """The main pass over one shard."""
-        forward, share = self._forward(batch, context), len(batch) / context.totals.clips
-        terms, statistics, groups = forward.aligner_terms(plan), {}, {}
+        drawn = context.drawn(partial(self._draw, plan=plan), batch)
+        shard, share = Shard.prepare(batch, self.model, static=True), len(batch) / context.totals.clips
+        forward = Forward(self.model, self.aligner, self.sampling, shard, context.rng, drawn)
+        terms, statistics, groups, added = forward.aligner_terms(plan), {}, {}, {}
         if plan.teaches > Skill.NONE:
             if plan.teaches >= Skill.PROSODY:
                 terms |= {**forward.duration_terms(), "speaker_style": forward.speaker_style_loss()}
@@ -184,6 +202,7 @@ class StyleTts2Objective(Objective):
                 terms |= forward.diffusion_terms()
             fake, real, contour_terms = forward.waves(plan)
             terms |= {**contour_terms, "mel": self.mel_loss(fake, real)}
+            added = self.further_losses(forward, plan, fake, real)
             if plan.hears_speech_lm and self.adversary is not None and self.weights.speech_lm:
                 terms["speech_lm"] = self.adversary.speech_lm.distance(fake, real)
             if plan.discriminators and self.discriminators is not None:
@@ -195,10 +214,21 @@ class StyleTts2Objective(Objective):
                     "discriminator_relative": self.weights.relative * share * relative_loss(real_maps, fake_maps),
                 }
         generator = {name: getattr(self.weights, name) * share * term for name, term in terms.items()}
+        generator |= {name: share * term for name, term in added.items()}
         return Losses({"generator": generator, **groups}, statistics)
 
+    def further_losses(self, forward: Forward, plan: Plan, fake: Tensor, real: Tensor) -> Mapping[str, Tensor]:
+        """Override it to add losses in every phase that decodes. Returns weighted means over the shard.
+
+        `fake` is the decoded window of each clip [batch, samples], and `real` its target. `forward` has the rest.
+        """
+        return {}
+
     def adversarial_losses(self, adversary: Adversary, batch: Batch, context: ShardContext) -> Losses:
-        return adversary.losses(self._forward(batch, context), context, self.weights.speech_lm_adversarial)
+        forward = self._forward(batch, context)
+        if adversary.head_learns(context.step):  # it may then hear a reconstruction
+            forward.drawn = self._cached_durations(batch)
+        return adversary.losses(forward, context, self.weights.speech_lm_adversarial)
 
     def validate(self, batch: Batch, context: ShardContext) -> Mapping[str, Tensor]:
         """Unweighted losses of all that has been trained so far. From stage 2 on, "mel" has predicted contours."""
@@ -231,10 +261,29 @@ class StyleTts2Objective(Objective):
         return Plan("evaluation", ("decoder",) if self.model.reason_it_cannot_speak() else ("decoder", "predictor"))
 
     def _forward(self, batch: Batch, context: ShardContext) -> Forward:
+        self._require_length(batch)
+        return Forward(self.model, self.aligner, self.sampling, Shard.prepare(batch, self.model), context.rng)
+
+    def _draw(self, batch: Batch, context: ShardContext, plan: Plan) -> Draws:
+        self._require_length(batch)
+        drawn = draw_shard(self.model, self.sampling, batch, context.rng, plan)
+        if "aligner" not in plan.trains and not drawn.get("soft"):
+            drawn |= self._cached_durations(batch)
+        return drawn
+
+    def _cached_durations(self, batch: Batch) -> Draws:
+        if self._alignments is None or self.aligner.training:
+            return {}
+        return {"durations": self._alignments.durations(self.model, self.aligner, batch)}
+
+    def _forget_alignments(self, *_: object) -> None:
+        if self._alignments is not None:
+            self._alignments.clear()
+
+    def _require_length(self, batch: Batch) -> None:
         shortest = batch.host.sample_lengths.argmin()
         if batch.host.sample_lengths[shortest] < self.min_frames * self.model.frame_samples:
             raise ValueError(f"{batch.clips[shortest]} has under {self.min_frames} frames. Pad it with zeros.")
-        return Forward(self.model, self.aligner, self.sampling, Shard.prepare(batch, self.model), context.rng)
 
     def _has_adversarial_pass(self) -> bool:
         return self.adversary is not None and any(PLANS[phase.name].adversarial_pass for phase in self._phases)

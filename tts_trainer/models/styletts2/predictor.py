@@ -58,8 +58,8 @@ class ContourTower(nn.Module):
     def forward(self, x: Tensor, style: Tensor) -> Tensor:
         for block in self.blocks:
             x = block(x, style)
-        with full_precision(x.device):  # bfloat16 would round a pitch to whole hertz
-            return self.unit * self.output(at_least_float32(x))[:, 0]
+        # No convolution: bfloat16 would round a pitch to whole hertz, and a GPU's TF32 to eighths.
+        return self.unit * ((self.output.weight * x).sum(1) + self.output.bias)  # type: ignore[operator]
 
 
 class ProsodyPredictor(nn.Module):
@@ -90,7 +90,7 @@ class ProsodyPredictor(nn.Module):
 
     def contours(self, aligned: Tensor, style: Tensor) -> tuple[Tensor, Tensor]:
         """`forward`'s features, expanded to frames -> pitch in hertz and energy, each [batch, 2 * frames]."""
-        x = self.frame_lstm(aligned.mT).mT
+        x, style = self.frame_lstm(aligned.mT).mT, at_least_float32(style)
         return self.pitch_tower(x, style), self.energy_tower(x, style)
 
 

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from tts_trainer.contract import Batch, InputLimits, Losses, Objective, Pass, ShardContext, SpeechModel
+from tts_trainer.contract import Batch, InputLimits, Losses, Objective, Pass, ShardContext, SpeechModel, Static
 from tts_trainer.errors import ConfigError
 from tts_trainer.models.styletts2.plbert import PlBert
 from tts_trainer.nn.layers import length_mask
@@ -38,6 +38,7 @@ class PlBertAlone(SpeechModel):
 
 class MaskedWordObjective(Objective):
     model: PlBertAlone
+    static = True  # not inherited: a subclass whose losses keep the rules of `Static` says so again
 
     def __init__(self, model: PlBertAlone, symbol_count: int, word_share: float) -> None:
         super().__init__(model)
@@ -53,7 +54,8 @@ class MaskedWordObjective(Objective):
         return {"model": {"plbert": self.model.plbert, "symbol_head": self.symbol_head}}
 
     def passes(self, phase: str, step: int) -> Sequence[Pass]:
-        return [Pass("main", self.losses, {"model": ["plbert", "symbol_head"]})]
+        static = Static() if vars(type(self)).get("static") else None
+        return [Pass("main", self.losses, {"model": ["plbert", "symbol_head"]}, static=static)]
 
     def losses(self, batch: Batch, context: ShardContext) -> Losses:
         """The cross-entropy of the chosen symbols, over the number of them that a step expects."""

@@ -17,6 +17,10 @@ def on_device(values: np.ndarray, like: Tensor) -> Tensor:
     return torch.from_numpy(values).to(like.device, non_blocking=True)
 
 
+def masked_mel(mel: Tensor, frame_lengths: Tensor) -> Tensor:
+    return mel * length_mask(2 * frame_lengths, mel.shape[2])
+
+
 @dataclass(frozen=True)
 class Window:
     """The same number of frames from each item, beginning at `starts` [batch]."""
@@ -41,15 +45,14 @@ class Shard:
     mel: Tensor  # [batch, bands, 2 * frames], zero past each clip's end
     energy: Tensor  # [batch, 2 * frames]
     frame_lengths: Tensor  # [batch]
-    host_frame_lengths: np.ndarray
+    host_frame_lengths: np.ndarray  # empty in a static pass, which may not read them
 
     @classmethod
-    def prepare(cls, batch: Batch, model: StyleTts2) -> Self:
+    def prepare(cls, batch: Batch, model: StyleTts2, static: bool = False) -> Self:
         frame_lengths = batch.sample_lengths // model.frame_samples
         mel = model.features(batch.waves)
-        host_frame_lengths = batch.host.sample_lengths.numpy() // model.frame_samples
-        masked = mel * length_mask(2 * frame_lengths, mel.shape[2])
-        return cls(batch, masked, log_energy(mel), frame_lengths, host_frame_lengths)
+        on_host = np.empty(0, np.int64) if static else batch.host.sample_lengths.numpy() // model.frame_samples
+        return cls(batch, masked_mel(mel, frame_lengths), log_energy(mel), frame_lengths, on_host)
 
     @property
     def pitch(self) -> Tensor:
@@ -65,9 +68,12 @@ class Shard:
 @torch.no_grad()
 def reference_styles(model: StyleTts2, batch: Batch, frames: int, rng: np.random.Generator) -> Tensor | None:
     """The joint style of a window of some clip by each item's speaker. A model of one speaker needs none."""
-    if not model.multi_speaker:
-        return None
+    return model.encode_style(*reference_window(model, batch, frames, rng)) if model.multi_speaker else None
+
+
+def reference_window(model: StyleTts2, batch: Batch, frames: int, rng: np.random.Generator) -> tuple[Tensor, Tensor]:
+    """Returns the mel of a window of each item's reference clip, and the mel frames of it that the clip fills."""
     mel = model.features(batch.extras["reference_waves"])
     lengths = batch.host.extras["reference_lengths"].numpy() // model.frame_samples
     window = Window.draw(lengths, min(frames, int(lengths.max())), rng, mel)
-    return model.encode_style(window.of(mel, 2), on_device(2 * np.minimum(lengths, window.frames), mel))
+    return window.of(mel, 2), on_device(2 * np.minimum(lengths, window.frames), mel)

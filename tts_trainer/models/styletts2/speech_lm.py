@@ -35,11 +35,14 @@ class SpeechLm(nn.Module):
     """`source` is the hub id or folder of a model like WavLM, or "untrained" for a small random one.
 
     It stays in evaluation mode, and its weights stay out of the state dict: `source` gives them again.
+    With `limits_only`, the caller wants nothing but the objective's input limits, and no model is loaded.
     """
 
-    def __init__(self, audio: AudioSettings, source: str) -> None:
+    def __init__(self, audio: AudioSettings, source: str, limits_only: bool = False) -> None:
         super().__init__()
-        self.source = source
+        self.source, self.channels = source, 1
+        if limits_only:
+            return
         with torch.device("cpu"):
             self.resample = Resample(audio.sample_rate, SAMPLE_RATE)
             self.network = _untrained() if source == UNTRAINED else _pretrained(source)
