@@ -14,7 +14,8 @@
 most_faults=5  # in one allocation
 
 for ((fault = 0; ; fault++)); do
-  srun --kill-on-bad-exit=1 python -m tts_trainer "$@"
+  # Some releases of SLURM do not pass the job's --cpus-per-task on to srun.
+  srun --kill-on-bad-exit=1 --cpus-per-task="${SLURM_CPUS_PER_TASK:-1}" python -m tts_trainer "$@"
   status=$?
   case $status in
     0 | 2) exit $status ;;  # done, or a mistake of the user's; scancel ends this script itself

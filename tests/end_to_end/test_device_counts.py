@@ -6,6 +6,7 @@ import pytest
 
 from scripts.drill.job import wait_for
 
+pytestmark = pytest.mark.long
 VITS = [
     *("recipe=vits_ms", "size=tiny", "durations=stochastic", "objective.discriminators_from=0.3"),
     *("model.duration_predictor.couplings=2", "model.text_encoder.channels=32", "model.decoder.channels=32"),
@@ -35,7 +36,8 @@ def test_four_shards_give_the_same_weights_on_any_devices(new_job, one_device, d
 
 
 def test_a_run_resumes_on_another_device_count(new_job, one_device):
-    job = new_job("trainer.precision=fp64", family=VITS).start("trainer.devices=4", "checkpoint.every_steps=1")
+    job = new_job("trainer.precision=fp64", family=VITS)
+    job.start("trainer.devices=4", "batch.shards=4", "checkpoint.every_steps=1")
     wait_for(job.checkpoints, "a checkpoint")
     job.signal_all(signal.SIGTERM)
     assert job.wait() == 128 + signal.SIGTERM
@@ -54,7 +56,7 @@ def test_two_shards_are_bit_identical_in_float32_and_a_rehearsal_changes_nothing
 
 
 def test_without_the_reduction_the_replicas_differ_and_nothing_is_saved(new_job):
-    job = new_job("trainer.devices=2", "trainer.max_steps=3", "trainer.rehearse=false")
+    job = new_job("trainer.devices=2", "batch.shards=2", "trainer.max_steps=3", "trainer.rehearse=false")
     job.order("no_reduction", rank="all", repeat=True)
     assert "the replicas differ" in job.finish(status=1)
     assert not job.checkpoints()

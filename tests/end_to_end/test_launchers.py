@@ -24,6 +24,7 @@ def port():
         return probe.getsockname()[1]
 
 
+@pytest.mark.long
 def test_two_torchrun_nodes_train_one_model_and_go_on_after_a_kill(new_job, alone, port):
     nodes = [new_job(*TOY), new_job(*TOY)]
     nodes[1].run = nodes[0].run
@@ -39,6 +40,7 @@ def test_two_torchrun_nodes_train_one_model_and_go_on_after_a_kill(new_job, alon
     assert nodes[0].distance(alone) == 0
 
 
+@pytest.mark.long
 def test_two_tasks_in_slurms_environment_train_one_model(new_job, alone, port):
     tasks = [new_job(*TOY), new_job(*TOY)]
     tasks[1].run = tasks[0].run
@@ -62,12 +64,14 @@ def test_two_tasks_in_slurms_environment_train_one_model(new_job, alone, port):
     ],
 )
 def test_the_sbatch_template_retries_faults_and_requeues_on_the_warning(tmp_path, statuses, calls, final):
-    stand_ins = {"srun": f"echo srun >> calls; s=(x {statuses}); exit ${{s[$(wc -l < calls)]}}"}
+    stand_ins = {"srun": f"echo srun >> calls; echo $@ > arguments; s=(x {statuses}); exit ${{s[$(wc -l < calls)]}}"}
     stand_ins["scontrol"] = 'echo scontrol "$@" >> calls'
     for name, body in stand_ins.items():
         (tmp_path / name).write_text(f"#!/usr/bin/env bash\n{body}\n")
         (tmp_path / name).chmod(0o755)
     environment = os.environ | {"PATH": f"{tmp_path}:{os.environ['PATH']}", "SLURM_JOB_ID": "7"}
+    environment["SLURM_CPUS_PER_TASK"] = "6"
     template = Path(__file__).parents[2] / "scripts/train.sbatch"
     assert subprocess.run(["bash", template], cwd=tmp_path, env=environment).returncode == final
     assert (tmp_path / "calls").read_text().splitlines() == calls
+    assert "--cpus-per-task=6 python" in (tmp_path / "arguments").read_text()
