@@ -1,7 +1,8 @@
 import pytest
+import torch
 
 from tests.support import settings_of
-from tts_trainer.engine.devices.cluster import Placement, outer_placement
+from tts_trainer.engine.devices.cluster import Placement, gpu_caveat, outer_placement
 from tts_trainer.errors import ConfigError
 
 TORCHRUN = "RANK=3 WORLD_SIZE=4 LOCAL_RANK=1 LOCAL_WORLD_SIZE=2 GROUP_WORLD_SIZE=2 MASTER_ADDR=127.0.0.1"
@@ -43,3 +44,14 @@ def test_a_lone_slurm_task_and_an_interactive_shell_are_no_launchers(place):
 def test_an_allocation_that_disagrees_is_explained(place, environment, override, fix):
     with pytest.raises(ConfigError, match=fix):
         place(environment, override)
+
+
+@pytest.mark.parametrize(
+    ("apple", "rocm", "gpus", "words"),
+    [(True, None, 0, "trains on the CPU"), (False, "7.1", 1, "ROCm 7.1"), (False, "7.1", 0, ""), (False, None, 1, "")],
+)
+def test_apples_and_amds_gpus_have_a_caveat(monkeypatch, apple, rocm, gpus, words):
+    monkeypatch.setattr(torch.backends.mps, "is_available", lambda: apple)
+    monkeypatch.setattr(torch.version, "hip", rocm)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: gpus)
+    assert words in gpu_caveat() if words else gpu_caveat() is None

@@ -1,4 +1,4 @@
-"""Who started this process, and where it stands among the ranks."""
+"""Which devices this node has, who started this process, and where it stands among the ranks."""
 
 import logging
 import os
@@ -32,6 +32,20 @@ def gpu_count() -> int:
     import torch
 
     return torch.cuda.device_count()
+
+
+def gpu_caveat() -> str | None:
+    """Returns what the user must know if this machine's GPU is Apple's or AMD's, or None."""
+    import torch
+
+    if torch.backends.mps.is_available():
+        return "This trainer does not use Apple's GPU (MPS), so it trains on the CPU."
+    if torch.version.hip and gpu_count():
+        return (
+            f"This torch drives AMD's GPUs through ROCm {torch.version.hip}, where this trainer has never run. It "
+            "treats them as CUDA devices. If steps are slow or non-finite, try trainer.precision=fp16 or fp32."
+        )
+    return None
 
 
 def outer_placement(trainer: TrainerSettings) -> Placement | None:
