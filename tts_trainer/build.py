@@ -73,6 +73,11 @@ def trusted_resolver(allowed: Collection[type | str]) -> Resolver:
     return resolve
 
 
+def parameter_names(kind: type) -> set[str]:
+    own, inherited, _ = _constructor_of(kind)
+    return {*own, *inherited}
+
+
 def targets_in(spec: Any) -> Iterator[str]:
     """The names of the classes in a spec, at any depth."""
     if isinstance(spec, Mapping) and TARGET in spec:

@@ -7,6 +7,7 @@ from fnmatch import fnmatchcase
 
 import torch
 from torch import Tensor, nn
+from torch.nn.utils.parametrize import type_before_parametrizations
 
 from tts_trainer.contract import Objective
 from tts_trainer.errors import ConfigError
@@ -16,7 +17,10 @@ logger = logging.getLogger(__name__)
 
 
 def load_initial_weights(objective: Objective, weights: Mapping[str, Tensor], source: str) -> list[str]:
-    """Returns the names left fresh. Tables may grow, and whole networks may be new. Other mismatches are errors."""
+    """Returns the names left fresh. Other mismatches than these are errors.
+
+    Tables may grow, whole networks may be new, and a class of the user's own may add weights.
+    """
     own = objective.state_dict()
     growing = {name for name, module in objective.named_modules() if isinstance(module, nn.Embedding | SymbolLogits)}
     tables = {key for key in own if key.rpartition(".")[0] in growing}
@@ -25,7 +29,9 @@ def load_initial_weights(objective: Objective, weights: Mapping[str, Tensor], so
     fresh, unused = [key for key in own if key not in weights], [key for key in weights if key not in own]
 
     loaded_networks = set(map(_network, shared))
-    required = [key for key in fresh if not any(fnmatchcase(key, pattern) for pattern in objective.optional_weights())]
+    extended = (f"{name}.*" for name, part in objective.model.named_modules(prefix="model") if _is_users(part))
+    optional = [*objective.optional_weights(), *extended]
+    required = [key for key in fresh if not any(fnmatchcase(key, pattern) for pattern in optional)]
     faults = [
         *(
             f"{key} is {list(weights[key].shape)} there and {list(own[key].shape)} here"
@@ -50,6 +56,11 @@ def load_initial_weights(objective: Objective, weights: Mapping[str, Tensor], so
         if keys:
             logger.info("%s: %s", heading, _tally(keys))
     return fresh
+
+
+def _is_users(part: nn.Module) -> bool:
+    """Whether its class is the user's own, and so may have weights that the stored one lacks."""
+    return type_before_parametrizations(part).__module__.partition(".")[0] not in ("tts_trainer", "torch")
 
 
 def _has_more_rows(table: Tensor, stored: Tensor) -> bool:
