@@ -1,10 +1,2 @@
 defaults:
-  - data: default
-  - recognizer  # recognizer=null leaves the error rates out
-  - _self_
-
-voice: null  # given a run folder, every kept checkpoint is scored and ranked
-report: null  # FILE.json; a page for listening is written beside it
-max_clips: 100
-seed: 0
-device: auto
+  - verbs/evaluate

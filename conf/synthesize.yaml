@@ -1,20 +1,2 @@
-voice: null  # a run folder, a voice folder or a checkpoint
-text: null
-text_file: null  # instead of text; UTF-8, of any length
-source: null  # instead of text: a recording to say again in the voice of `speaker`
-source_speaker: null  # the speaker of the voice who is heard in `source`
-speaker: null  # a name; needed when the voice has several
-out: speech.wav
-speed: 1.0
-seed: 0
-device: auto
-
-# Options of a family. Null is the voice's own default.
-noise: null  # VITS: variation in the sound. StyleTTS 2: the hiss in the decoder's source
-duration_noise: null  # VITS: variation in the rhythm
-reference: null  # StyleTTS 2: a recording whose style to speak in, instead of the speaker's
-alpha: null  # StyleTTS 2: the sampled style's share in the timbre, from 0 to 1
-beta: null  # StyleTTS 2: its share in the prosody
-diffusion_steps: null  # StyleTTS 2: more give more variety
-guidance: null  # StyleTTS 2: above 1, the style follows the text more strongly
-carry: null  # StyleTTS 2: the share of each sentence's style that comes from the one before
+defaults:
+  - verbs/synthesize

@@ -1,13 +1,25 @@
 """Errors that are shown as a message, without a traceback."""
 
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
+
+# Control codes but for tab and newline, line separators, what reorders text, and undecodable bytes of a file's name.
+_CONTROLS = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
+
+
+def escape_controls(message: str) -> str:
+    """Every message and error passes through this, so that no name or transcript can steer a terminal."""
+    return _CONTROLS.sub(lambda found: ascii(found[0])[1:-1], message)
 
 
 class TrainerError(Exception):
     """A failure that is understood, and that a restart would only repeat."""
 
     exit_status = 1
+
+    def __str__(self) -> str:
+        return escape_controls(super().__str__())
 
 
 class UserError(TrainerError):

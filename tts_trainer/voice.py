@@ -1,12 +1,12 @@
 """A trained voice, for synthesis. It knows nothing of training."""
 
 import inspect
+import logging
 import math
 import os
-from collections.abc import Collection, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterator, Mapping
+from functools import partial
 from numbers import Real
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
@@ -17,13 +17,18 @@ from tts_trainer.audio.io import read_audio, write_audio
 from tts_trainer.build import trusted_resolver
 from tts_trainer.contract import SpeechModel
 from tts_trainer.errors import DataError, TrainerError, UserError, suggest
+from tts_trainer.files import user_path
 from tts_trainer.published import open_voice
 from tts_trainer.randomness import seeded
+from tts_trainer.speaking import LONGEST_PAUSE_SECONDS, Script, converted_in_windows, gain_for_loudness
 from tts_trainer.text.tokenizer import Tokenizer
 from tts_trainer.voice_files import VoiceDescription, write_voice
 
+logger = logging.getLogger(__name__)
+
 PathLike = str | os.PathLike[str]
-SENTENCE_PAUSE_SECONDS = 0.2
+Progress = Callable[[float], None]  # is told the share that is done
+SENTENCE_PAUSE_SECONDS, PARAGRAPH_PAUSE_SECONDS = 0.2, 0.6
 SLOWEST, FASTEST = 0.1, 10.0
 
 
@@ -35,7 +40,7 @@ class Voice:
         self.tokenizer = Tokenizer.from_dict(description.tokenizer)
 
     @classmethod
-    def load(cls, path: PathLike, device: str | torch.device = "cpu", allow: Collection[type] = ()) -> Self:
+    def load(cls, path: PathLike, device: str | torch.device = "cpu", allow: Collection[type | str] = ()) -> Self:
         """Open a run folder, a voice folder, a checkpoint or a published voice. `allow` lists classes of one's own."""
         stored = open_voice(os.fspath(path))
         with seeded(torch.device("cpu"), 0):  # initialisation must not disturb the caller's generator
@@ -59,49 +64,95 @@ class Voice:
     def synthesize(
         self, text: str, speaker: str | None = None, *, speed: float = 1.0, seed: int | None = 0, **options: Any
     ) -> np.ndarray:
-        """Speak a text of any length. `options` are the family's, such as `noise`. `seed=None` varies each time."""
-        if not SLOWEST <= speed <= FASTEST:
-            raise UserError(f"speed must lie between {SLOWEST} and {FASTEST}, not {speed}.")
+        """Speak a text as one wave. It takes the arguments of `stream`."""
+        return np.concatenate(list(self.stream(text, speaker, speed=speed, seed=seed, **options)))
+
+    def stream(
+        self,
+        text: str,
+        speaker: str | None = None,
+        *,
+        speed: float = 1.0,
+        seed: int | None = 0,
+        sentence_pause: float = SENTENCE_PAUSE_SECONDS,
+        paragraph_pause: float = PARAGRAPH_PAUSE_SECONDS,
+        loudness: float | None = None,
+        progress: Progress = lambda share: None,
+        **options: Any,
+    ) -> Iterator[np.ndarray]:
+        """Yields a wave for each sentence as it is spoken, with the pause before it.
+
+        `options` are the family's, such as `noise`. `seed=None` varies each time. `loudness` is in LUFS.
+        """
+        _require_within("speed", speed, SLOWEST, FASTEST)
+        _require_within("sentence_pause", sentence_pause, 0, LONGEST_PAUSE_SECONDS)
+        _require_within("paragraph_pause", paragraph_pause, 0, LONGEST_PAUSE_SECONDS)
+        if loudness is not None:
+            _require_within("loudness", loudness, -60, -5)
         if reason := self.model.reason_it_cannot_speak():
             raise UserError(reason)
         speaker_id = 0 if speaker is None and options.get("reference") else self.speaker_id(speaker)
-        options = check_options(self.model, {**self.description.synthesis, **options})
-        if "reference" in options and self.description.untrained:
-            raise UserError("This voice lacks the networks that take a style from a recording. Fine-tune it first.")
-        sentences = self.tokenizer.sentences(text, self.model.max_tokens)
-        with self._inference(seed) as weight:
-            if "reference" in options:  # the model takes a recording's samples, and a caller gives its path
-                wave = read_audio(Path(options["reference"]).expanduser(), self.sample_rate)
-                options["reference"] = torch.from_numpy(wave).to(weight)
-            tokens = (torch.tensor(sentence, device=weight.device) for sentence in sentences)
-            waves = [
-                _to_array(wave) for wave in self.model.synthesize_passage(tokens, speaker_id, speed=speed, **options)
-            ]
-        pause = np.zeros(round(SENTENCE_PAUSE_SECONDS * self.sample_rate / speed), dtype=np.float32)
-        return np.concatenate([piece for wave in waves for piece in (pause, wave)][1:])
+        options, weight = self._model_options(options), next(self.model.parameters())
+        tokenize = partial(self.tokenizer.sentences, max_tokens=self.model.max_tokens)
+        script = Script(text, tokenize, sentence_pause / speed, paragraph_pause / speed)
+
+        def waves() -> Iterator[np.ndarray]:
+            shortfall = 1.0
+            sentences = (torch.tensor(tokens, device=weight.device) for tokens in script.sentences())
+            for tensor in self.model.synthesize_passage(sentences, speaker_id, speed=speed, **options):
+                wave, (seconds, share) = _to_array(tensor), script.cues.popleft()
+                if loudness is not None:
+                    wave = wave * np.float32(gain_for_loudness(wave, self.sample_rate, loudness))
+                    peak = max(1.0, float(np.abs(wave).max()))
+                    wave, shortfall = wave / np.float32(peak), max(shortfall, peak)
+                progress(share)
+                yield np.pad(wave, (round(seconds * self.sample_rate), 0))
+            if script.breaks:
+                yield np.zeros(round(sum(script.breaks) * self.sample_rate), np.float32)
+            if shortfall > 1:
+                decibels = 20 * math.log10(shortfall)
+                logger.warning("Some sentences stay up to %.1f dB below that loudness, so as not to clip.", decibels)
+
+        return _in_inference(waves(), weight.device, seed)
 
     def convert(
         self, recording: PathLike, source_speaker: str | None, speaker: str | None, *, seed: int | None = 0
     ) -> np.ndarray:
         """Say a recording of `source_speaker` again, as `speaker`."""
+        return np.concatenate(list(self.stream_conversion(recording, source_speaker, speaker, seed=seed)))
+
+    def stream_conversion(
+        self,
+        recording: PathLike,
+        source_speaker: str | None,
+        speaker: str | None,
+        *,
+        seed: int | None = 0,
+        progress: Progress = lambda share: None,
+    ) -> Iterator[np.ndarray]:
+        """Yields the result of `convert` in pieces, in memory that does not grow with the recording."""
         convert = getattr(self.model, "convert", None)
         if convert is None or len(self.speakers) < 2 or self.description.untrained:
             raise UserError(
                 "Voice conversion needs a VITS voice with at least two speakers, and its posterior encoder."
             )
         source, target = self.speaker_id(source_speaker, "source_speaker"), self.speaker_id(speaker)
-        wave = read_audio(Path(recording).expanduser(), self.sample_rate)
-        if len(wave) < self.description.audio["fft_size"]:
-            raise DataError(f"{recording} is too short to convert: it lasts {len(wave) / self.sample_rate:.3f} s.")
-        with self._inference(seed) as weight:
+        weight = next(self.model.parameters())
+
+        def convert_window(wave: np.ndarray) -> np.ndarray:
+            if len(wave) < self.description.audio["fft_size"]:
+                raise DataError(f"{recording} is too short to convert: it lasts {len(wave) / self.sample_rate:.3f} s.")
             return _to_array(convert(torch.from_numpy(wave).to(weight), source, target))
+
+        pieces = converted_in_windows(user_path(recording, "source"), self.sample_rate, convert_window, progress)
+        return _in_inference(pieces, weight.device, seed)
 
     def write(self, path: PathLike, wave: np.ndarray) -> None:
         """Save a wave of this voice as an audio file."""
-        write_audio(Path(path).expanduser(), wave, self.sample_rate)
+        write_audio(user_path(path, "path"), wave, self.sample_rate)
 
     def save(self, folder: PathLike) -> None:
-        write_voice(Path(folder).expanduser(), self.description, self.weights())
+        write_voice(user_path(folder, "folder"), self.description, self.weights())
 
     def weights(self) -> dict[str, Tensor]:
         untrained = tuple(self.description.untrained)
@@ -118,12 +169,14 @@ class Voice:
             raise UserError(f"This voice has no speaker {str(name)!r}. {suggest(str(name), self.speakers)}")
         return self.speakers.index(str(name))
 
-    @contextmanager
-    def _inference(self, seed: int | None) -> Iterator[Tensor]:
-        """Yields one of the weights, for its device and type."""
-        weight = next(self.model.parameters())
-        with torch.no_grad(), seeded(weight.device, seed):
-            yield weight
+    def _model_options(self, given: Mapping[str, Any]) -> dict[str, Any]:
+        options = check_options(self.model, {**self.description.synthesis, **given})
+        if "reference" in options:  # the model takes a recording's samples, and a caller gives its path
+            if self.description.untrained:
+                raise UserError("This voice lacks the networks that take a style from a recording. Fine-tune it first.")
+            wave = read_audio(user_path(options["reference"], "reference"), self.sample_rate)
+            options["reference"] = torch.from_numpy(wave).to(next(self.model.parameters()))
+        return options
 
 
 def check_options(model: SpeechModel, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -140,6 +193,33 @@ def check_options(model: SpeechModel, options: Mapping[str, Any]) -> dict[str, A
         if isinstance(value, int | float) and not 0 <= value < math.inf:
             raise UserError(f"{name} must be zero or more, not {value}.")
     return given
+
+
+def choose_device(name: str) -> torch.device:
+    available = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
+    chosen = {"auto": available[:2][-1], "cuda": "cuda:0"}.get(name, name)
+    if chosen not in available:
+        raise UserError(f"There is no device {name!r} here. Choose from: {', '.join(available)}.")
+    return torch.device(chosen)
+
+
+def _require_within(name: str, value: float, least: float, most: float) -> None:
+    if not least <= value <= most:
+        raise UserError(f"{name} must lie between {least} and {most}, not {value}.")
+
+
+def _in_inference(pieces: Iterator[np.ndarray], device: torch.device, seed: int | None) -> Iterator[np.ndarray]:
+    """Makes each piece without gradients and from one seeded stream, and leaves the caller's state alone in between."""
+    generator = torch.cuda.default_generators[device.index or 0] if device.type == "cuda" else torch.default_generator
+    state = None
+    while True:
+        with torch.no_grad(), seeded(device, seed):
+            if state is not None and seed is not None:
+                generator.set_state(state)
+            piece, state = next(pieces, None), generator.get_state()
+        if piece is None:
+            return
+        yield piece
 
 
 def _to_array(wave: Tensor) -> np.ndarray:

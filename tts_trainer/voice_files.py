@@ -1,6 +1,8 @@
 """A voice on disk: `voice.json` describes it, and `model.safetensors` holds its weights."""
 
 import json
+import logging
+import re
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -11,10 +13,12 @@ from torch import Tensor
 
 from tts_trainer.audio.spectra import AudioSettings
 from tts_trainer.build import Resolver, build, parse
-from tts_trainer.checkpoint import read_checkpoint, require_readable
+from tts_trainer.checkpoint import DamagedCheckpoint, read_checkpoint, require_readable
 from tts_trainer.contract import SpeechModel
 from tts_trainer.errors import ConfigError, UserError
 from tts_trainer.files import atomic_write, write_text
+
+logger = logging.getLogger(__name__)
 
 FORMAT_VERSION = 1
 DESCRIPTION_FILE = "voice.json"
@@ -47,6 +51,7 @@ class VoiceDescription:
 class StoredVoice:
     description: VoiceDescription
     weights: dict[str, Tensor]  # named as in an objective; from a checkpoint, the training-only networks too
+    run: Mapping[str, Any] = field(default_factory=dict)  # from a checkpoint: its config, fresh and global_step
 
     def model_weights(self) -> dict[str, Tensor]:
         return {
@@ -81,16 +86,33 @@ def read_voice(path: Path) -> StoredVoice:
             checkpoint = read_checkpoint(path)
             averaged = checkpoint.get("average", {}).get("weights", {})
             weights = checkpoint["state_dict"] | {MODEL_PREFIX + key: item for key, item in averaged.items()}
-            return StoredVoice(parse(VoiceDescription, checkpoint["voice"]), weights)
+            run = {key: checkpoint[key] for key in ("config", "fresh", "global_step") if key in checkpoint}
+            return StoredVoice(parse(VoiceDescription, checkpoint["voice"]), weights, run)
+        if (path / "checkpoints").is_dir() and (path / "voice" / DESCRIPTION_FILE).is_file():
+            return _read_folder(path / "voice")  # a run that began in a voice's folder has outgrown that voice
         for folder in (path, path / "voice"):
             if (folder / DESCRIPTION_FILE).is_file():
                 return _read_folder(folder)
-        if checkpoints := sorted(path.glob("checkpoints/step_*.ckpt")):
-            return read_voice(checkpoints[-1])
+        if checkpoint_path := latest_checkpoint(path):
+            return read_voice(checkpoint_path)
     except OSError as error:
         raise UserError(f"The voice {path} cannot be read: {error}") from error
     problem = "holds no voice yet" if path.exists() else "does not exist"
     raise UserError(f"{path} {problem}. Give a run folder that has saved once, a voice folder or a checkpoint.")
+
+
+def latest_checkpoint(run: Path) -> Path | None:
+    """The one of the highest step. A regular name tells its step, and a copy that its user renamed is opened."""
+    steps = {}
+    for path in sorted(run.glob("checkpoints/[!.]*.ckpt")):
+        if regular := re.fullmatch(r"step_(\d{8,})\.ckpt", path.name):
+            steps[path] = int(regular[1]), True
+        else:
+            try:
+                steps[path] = read_checkpoint(path)["global_step"], False
+            except DamagedCheckpoint as error:
+                logger.warning("%s It was passed over.", error)
+    return max(steps, key=steps.__getitem__, default=None)
 
 
 def _read_folder(folder: Path) -> StoredVoice:

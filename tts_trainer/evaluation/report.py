@@ -8,7 +8,7 @@ from typing import Any
 
 from tts_trainer.data.report.markup import document, player, table, tag
 from tts_trainer.evaluation.scoring import Trial, summarize
-from tts_trainer.files import write_text
+from tts_trainer.files import with_suffix, write_text
 from tts_trainer.voice import Voice
 
 COLUMNS = {
@@ -71,7 +71,7 @@ def write_reports(ranked: Sequence[Result], path: Path) -> Path:
             for trial in best.trials
         ],
     }
-    write_text(path.with_suffix(".json"), json.dumps(contents, indent=1, ensure_ascii=False) + "\n")
+    write_text(with_suffix(path, ".json"), json.dumps(contents, indent=1, ensure_ascii=False) + "\n")
 
     sections = [
         part for title, rows in _tables(ranked).items() for part in (tag("h2", title), table(rows[0], rows[1:]))
@@ -89,8 +89,8 @@ def write_reports(ranked: Sequence[Result], path: Path) -> Path:
     ]
     listening = table(("Speaker", "Text", "Recording, and what was heard", "Voice, and what was heard"), clips)
     page = document("Evaluation", tag("h1", "Evaluation"), *sections, tag("h2", "Side by side"), listening)
-    write_text(path.with_suffix(".html"), page)
-    return path.with_suffix(".html")
+    write_text(with_suffix(path, ".html"), page)
+    return with_suffix(path, ".html")
 
 
 def _tables(ranked: Sequence[Result]) -> dict[str, list[list[str]]]:

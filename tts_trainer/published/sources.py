@@ -7,9 +7,10 @@ from pathlib import Path
 
 from tts_trainer.checkpoint import FORMAT, DamagedCheckpoint
 from tts_trainer.errors import UserError
+from tts_trainer.files import user_path
 from tts_trainer.published import styletts2, vits
 from tts_trainer.published.files import read_torch_file
-from tts_trainer.voice_files import DESCRIPTION_FILE, WEIGHTS_FILE, StoredVoice, read_voice
+from tts_trainer.voice_files import DESCRIPTION_FILE, WEIGHTS_FILE, StoredVoice, latest_checkpoint, read_voice
 
 logger = logging.getLogger(__name__)
 _FAMILIES = (styletts2, vits)  # VITS is last: it takes any other ONNX file for Piper's
@@ -22,12 +23,12 @@ def open_voice(location: str, for_training: bool = False) -> StoredVoice:
 
     `for_training`, a run folder gives its last checkpoint, which has the networks that only training needs.
     """
-    path = Path(location).expanduser()
-    if not path.exists() and (found := _HUB_ID.fullmatch(location)) and not Path(path.parts[0]).exists():
-        path = _download(location, found[1], found[2])
-    if for_training:
-        path = max(path.glob("checkpoints/step_*.ckpt"), default=path)
+    path = user_path(location, "init_from" if for_training else "voice")
     try:
+        if not path.exists() and (found := _HUB_ID.fullmatch(location)) and not Path(Path(location).parts[0]).exists():
+            path = _download(location, found[1], found[2])
+        if for_training:
+            path = latest_checkpoint(path) or path
         return _read_file(path) if path.is_file() else _read_folder(path)
     except (KeyError, IndexError, TypeError, ValueError, AttributeError, StopIteration) as error:
         raise UserError(f"{path} lacks something that its format should have ({error!r}).") from error
@@ -47,7 +48,9 @@ def _read_folder(folder: Path) -> StoredVoice:
 
 
 def _read_file(path: Path) -> StoredVoice:
-    if path.name in (DESCRIPTION_FILE, WEIGHTS_FILE, "pytorch_model.bin"):
+    if path.name in (DESCRIPTION_FILE, WEIGHTS_FILE) and path.with_name(DESCRIPTION_FILE).exists():
+        return read_voice(path)
+    if path.name in (WEIGHTS_FILE, "pytorch_model.bin"):
         return _read_folder(path.parent)
     with path.open("rb") as file:
         is_onnx = file.read(1) == b"\x08"  # protobuf's tag for the first field of an ONNX model

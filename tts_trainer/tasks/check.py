@@ -5,24 +5,25 @@ from functools import partial
 
 from tts_trainer.config.settings import TrainConfig
 from tts_trainer.data.corpus import check_corpus, prepare_corpus
-from tts_trainer.data.settings import full_path
-from tts_trainer.engine.startup.inheritance import inherit, inherited_tables
+from tts_trainer.engine.startup.inheritance import inherited_tables, open_initial
 from tts_trainer.engine.startup.setup import input_limits
 from tts_trainer.errors import ConfigError
 from tts_trainer.evaluation.listening import listen
 from tts_trainer.evaluation.recognizer import Recognizer
-from tts_trainer.published import open_voice
+from tts_trainer.outputs import CORPUS_REPORT, Output, check_corpus_outputs
 
 logger = logging.getLogger(__name__)
 
 
 def check(config: TrainConfig) -> None:
     """Raises DataError exactly when `train` would refuse the corpus."""
-    report = full_path(config.report) if config.report else None
-    if report and report.suffix.lower() not in (".json", ".html"):
-        raise ConfigError(f"report={config.report} must name a .json or .html file, such as report=report.json")
-    base = open_voice(config.init_from).description if config.init_from else None
-    config = inherit(config, base) if base else config
+    output = Output("report", config.report, CORPUS_REPORT)
+    check_corpus_outputs(config.data, output, inputs={"init_from": config.init_from})
+    report = output.path if config.report else None
+    base = None
+    if config.init_from:
+        config, initial = open_initial(config, for_training=False)
+        base = initial.description
     limits = input_limits(config)
     if limits.text_only:
         if report:

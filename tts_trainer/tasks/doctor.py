@@ -14,15 +14,16 @@ from typing import Any, Literal
 import torch
 
 from tts_trainer.build import parse
-from tts_trainer.data.settings import cache_folder, full_path
+from tts_trainer.data.settings import cache_folder
 from tts_trainer.data.workers import worker_budget
-from tts_trainer.engine.devices.cluster import Placement
+from tts_trainer.engine.devices.cluster import Placement, gpu_caveat
 from tts_trainer.engine.devices.group import FIRST_CONTACT_SECONDS, join_group
 from tts_trainer.engine.devices.hardware import best_precision, require_usable
 from tts_trainer.engine.launch.faults import GIB, memory_report
 from tts_trainer.engine.launch.status import Heartbeat
 from tts_trainer.engine.launch.supervisor import Supervisor
 from tts_trainer.errors import TrainerError
+from tts_trainer.files import user_path
 from tts_trainer.install import installed_version, require_torch_pair
 from tts_trainer.text import espeak
 
@@ -60,7 +61,7 @@ def doctor(config: Mapping[str, Any]) -> None:
         "espeak-ng": _espeak,
         "workers": lambda: worker_budget(request.data.workers, local_ranks=ranks).explanation,
         "memory": lambda: memory_report().removeprefix("Memory: "),
-        "disk for runs": lambda: _disk(full_path(request.run_dir)),
+        "disk for runs": lambda: _disk(user_path(request.run_dir, "run_dir")),
         "disk for the cache": lambda: _disk(cache_folder(request.data.cache_dir)),
         "all-reduce": lambda: _all_reduce(max(2, ranks), cuda=gpus >= max(2, ranks)),
     }
@@ -84,6 +85,8 @@ def _versions() -> str:
 
 
 def _devices() -> str:
+    if caveat := gpu_caveat():
+        logger.warning(caveat)
     for index in range(torch.cuda.device_count()):
         require_usable(torch.device("cuda", index))
     cards = [torch.cuda.get_device_properties(index) for index in range(torch.cuda.device_count())]

@@ -3,7 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import zip_longest
 from typing import Any
 
@@ -22,9 +22,9 @@ from tts_trainer.errors import DataError, UserError, suggest
 from tts_trainer.evaluation.recognizer import Recognizer
 from tts_trainer.evaluation.report import Result, as_text, write_reports
 from tts_trainer.evaluation.scoring import read_reference, try_voice
-from tts_trainer.tasks.synthesize import choose_device
+from tts_trainer.outputs import EVALUATION, Output, check_corpus_outputs
 from tts_trainer.text.settings import TextSettings
-from tts_trainer.voice import Voice
+from tts_trainer.voice import Voice, choose_device
 
 logger = logging.getLogger(__name__)
 
@@ -38,23 +38,24 @@ class Request:
     seed: int
     device: str
     data: DataSettings
+    allow: list[str] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         if self.max_clips < 1:
             raise ValueError(f"max_clips must be at least 1, not {self.max_clips}")
-        if self.report and not self.report.endswith((".json", ".html")):
-            raise ValueError("report must name a .json or .html file")
 
 
 def evaluate(config: Mapping[str, Any]) -> None:
     request = parse(Request, config)
     if request.voice is None:
         raise UserError("Say which voice to score, such as voice=runs/mine data.path=held_out.")
+    report = Output("report", request.report, EVALUATION)
+    check_corpus_outputs(request.data, report, inputs={"voice": request.voice})
     kept = Checkpoints(RunFolder(full_path(request.voice)).checkpoints).by_step()
     locations, device = [str(path) for path in kept.values()] or [request.voice], choose_device(request.device)
     latest = str(kept[max(kept)]) if kept else request.voice
 
-    voice = Voice.load(latest, device)
+    voice = Voice.load(latest, device, request.allow)
     if reason := voice.model.reason_it_cannot_speak():
         raise UserError(reason)
     survey = _survey(request, voice)
@@ -63,7 +64,7 @@ def evaluate(config: Mapping[str, Any]) -> None:
     references = [read_reference(item, survey.cache, recognizer) for item in track(chosen, "Reading the recordings")]
     results: list[Result] = []
     for location in locations:
-        voice = Voice.load(location, device) if len(locations) > 1 else voice
+        voice = Voice.load(location, device, request.allow) if len(locations) > 1 else voice
         if voice.model.reason_it_cannot_speak():
             logger.info("Left out %s, which is from before the voice could speak.", location)
             continue
@@ -74,7 +75,7 @@ def evaluate(config: Mapping[str, Any]) -> None:
     logger.info("%s", as_text(results))
     if request.report:
         with disk_errors_explained():
-            logger.info("Listen side by side: %s", write_reports(results, full_path(request.report)))
+            logger.info("Listen side by side: %s", write_reports(results, report.path))
 
 
 def _survey(request: Request, voice: Voice) -> Survey:

@@ -1,18 +1,26 @@
 """`synthesize`: speak a text, or convert a recording."""
 
 import logging
-from collections.abc import Mapping
-from dataclasses import dataclass, fields
-from pathlib import Path
-from typing import Any
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import nullcontext, redirect_stdout
+from dataclasses import dataclass, field, fields
+from typing import Any, BinaryIO
 
-import torch
+import numpy as np
 
+from tts_trainer.audio.writing import pipe_pieces, write_pieces
 from tts_trainer.build import parse
+from tts_trainer.console import working_on
+from tts_trainer.encoding import decode_text
 from tts_trainer.errors import UserError
-from tts_trainer.voice import Voice
+from tts_trainer.files import user_path
+from tts_trainer.outputs import AUDIO, Output, check_outputs
+from tts_trainer.speaking import MOST_CHARACTERS
+from tts_trainer.voice import PARAGRAPH_PAUSE_SECONDS, SENTENCE_PAUSE_SECONDS, Progress, Voice, choose_device
 
 logger = logging.getLogger(__name__)
+PIPE = "-"
 
 
 @dataclass
@@ -27,6 +35,10 @@ class Request:
     speed: float
     seed: int | None
     device: str
+    allow: list[str] = field(default_factory=list)
+    sentence_pause: float = SENTENCE_PAUSE_SECONDS
+    paragraph_pause: float = PARAGRAPH_PAUSE_SECONDS
+    loudness: float | None = None
 
 
 def synthesize(config: Mapping[str, Any]) -> None:
@@ -34,36 +46,59 @@ def synthesize(config: Mapping[str, Any]) -> None:
     request = parse(Request, {key: value for key, value in config.items() if key in keys})
     options = {key: value for key, value in config.items() if key not in keys and value is not None}
     if request.voice is None:
-        raise UserError("Say which voice to use, such as voice=runs/vits_ms.")
+        raise UserError("Say which voice to use, such as voice=runs/mine.")
     if sum(given is not None for given in (request.text, request.text_file, request.source)) != 1:
         raise UserError('Give exactly one of text="...", text_file=FILE and source=RECORDING.')
+    if request.source is not None and (request.speed != 1 or request.loudness or options):
+        raise UserError("Voice conversion keeps the recording's pace and takes no options. Remove them.")
+    if request.out == PIPE and sys.stdout.isatty():
+        raise UserError("out=- would write audio to the terminal. Pipe it into a player, or name a file.")
+    out = Output("out", None if request.out == PIPE else request.out, AUDIO)
+    inputs = {key: config.get(key) for key in ("voice", "text_file", "source", "reference")}
+    check_outputs(out, inputs=inputs)
+    contents = None if request.text_file is None else _read(request.text_file)
 
-    voice = Voice.load(request.voice, choose_device(request.device))
-    if request.source is None:
-        text = _read_text(Path(request.text_file).expanduser()) if request.text_file else request.text or ""
-        wave = voice.synthesize(text, request.speaker, speed=request.speed, seed=request.seed, **options)
-    else:
-        if request.speed != 1 or options:
-            raise UserError("Voice conversion keeps the recording's pace and takes no options. Remove them.")
-        wave = voice.convert(request.source, request.source_speaker, request.speaker, seed=request.seed)
-    voice.write(request.out, wave)
-    logger.info("Wrote %s (%.1f s).", request.out, len(wave) / voice.sample_rate)
+    pipe: BinaryIO | None = sys.stdout.buffer if request.out == PIPE else None
+    with redirect_stdout(sys.stderr if pipe else sys.stdout), working_on("speaking") as activity:
+
+        def progress(share: float) -> None:
+            activity.what = f"speaking, with {share:.0%} done"
+
+        voice = Voice.load(request.voice, choose_device(request.device), request.allow)
+        text = request.text if contents is None else _decode(contents, request.text_file, voice.tokenizer.language)
+        pieces = _pieces(voice, request, text, options, progress)
+        if pipe:
+            pipe_pieces(pipe, pieces, voice.sample_rate)
+        else:
+            with out.replacing() as path:
+                samples = write_pieces(path, pieces, voice.sample_rate)
+            logger.info("Wrote %s (%.1f s).", request.out, samples / voice.sample_rate)
 
 
-def choose_device(name: str) -> torch.device:
-    available = ["cpu", *(f"cuda:{index}" for index in range(torch.cuda.device_count()))]
-    chosen = {"auto": available[:2][-1], "cuda": "cuda:0"}.get(name, name)
-    if chosen not in available:
-        raise UserError(f"There is no device {name!r} here. Choose from: {', '.join(available)}.")
-    return torch.device(chosen)
+def _pieces(
+    voice: Voice, request: Request, text: str | None, options: Mapping[str, Any], progress: Progress
+) -> Iterator[np.ndarray]:
+    if request.source is not None:
+        speakers = request.source_speaker, request.speaker
+        return voice.stream_conversion(request.source, *speakers, seed=request.seed, progress=progress)
+    own = {key: getattr(request, key) for key in ("speed", "seed", "sentence_pause", "paragraph_pause", "loudness")}
+    return voice.stream(text or "", request.speaker, progress=progress, **own, **options)
 
 
-def _read_text(path: Path) -> str:
+def _read(name: str) -> bytes:
+    most = 4 * MOST_CHARACTERS + 4  # no encoding takes more
     try:
-        contents = path.read_bytes()
-        return contents.decode("utf-16" if contents.startswith((b"\xff\xfe", b"\xfe\xff")) else "utf-8-sig")
+        with nullcontext(sys.stdin.buffer) if name == PIPE else user_path(name, "text_file").open("rb") as file:
+            contents = file.read(most + 1)
     except OSError as error:
-        raise UserError(f"text_file {path} cannot be read: {error.strerror}.") from error
-    except UnicodeDecodeError as error:
-        line = contents.count(b"\n", 0, error.start) + 1
-        raise UserError(f"Line {line} of {path} is not UTF-8. Save the file as UTF-8.") from error
+        raise UserError(f"text_file {name} cannot be read: {error.strerror}.") from error
+    if len(contents) > most:
+        raise UserError(f"text_file {name} has over {MOST_CHARACTERS:,} characters. Speak it in parts.")
+    return contents
+
+
+def _decode(contents: bytes, name: str | None, language: str) -> str:
+    text, guess = decode_text(contents, name, language=language)
+    if guess:
+        logger.warning("%s is not UTF-8, and was read as %s.", name, guess)
+    return text

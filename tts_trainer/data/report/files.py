@@ -11,13 +11,12 @@ from tts_trainer.data.check.survey import Survey
 from tts_trainer.data.report.page import render_page
 from tts_trainer.data.report.tally import by_reason, by_speaker
 from tts_trainer.errors import UserError
-from tts_trainer.files import atomic_write
+from tts_trainer.files import atomic_write, with_suffix
 
 
 def write_reports(survey: Survey, path: Path) -> Path:
     """Write FILE.json and FILE.html, given either. Returns the page's path."""
-    as_json = path if path.suffix.lower() == ".json" else path.with_suffix(".json")
-    page = path if path.suffix.lower() == ".html" else path.with_suffix(".html")
+    as_json, page = with_suffix(path, ".json"), with_suffix(path, ".html")
     read = [listing.path for listing in survey.listings]
     read += [Path(finding.file or "") for finding in survey.findings if finding.code == "unreadable_list"]
     try:

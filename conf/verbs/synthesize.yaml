@@ -1,0 +1,25 @@
+# @package _global_
+voice: null  # a run folder, a voice folder or a checkpoint
+text: null
+text_file: null  # instead of text; - is standard input
+source: null  # instead of text: a recording to say again in the voice of `speaker`
+source_speaker: null  # the speaker of the voice who is heard in `source`
+speaker: null  # a name; needed when the voice has several
+out: speech.wav  # or .flac, .ogg, .mp3; - is a WAV stream on standard output
+speed: 1.0
+sentence_pause: 0.2  # seconds, at speed 1
+paragraph_pause: 0.6  # at a blank line
+loudness: null  # of each sentence, in LUFS, such as -20
+seed: 0
+device: auto
+allow: []  # classes of your own that the voice may name, in full, such as [toy.Hummer]
+
+# Options of a family. Null is the voice's own default.
+noise: null  # VITS: variation in the sound. StyleTTS 2: the hiss in the decoder's source
+duration_noise: null  # VITS: variation in the rhythm
+reference: null  # StyleTTS 2: a recording whose style to speak in, instead of the speaker's
+alpha: null  # StyleTTS 2: the sampled style's share in the timbre, from 0 to 1
+beta: null  # StyleTTS 2: its share in the prosody
+diffusion_steps: null  # StyleTTS 2: more give more variety
+guidance: null  # StyleTTS 2: above 1, the style follows the text more strongly
+carry: null  # StyleTTS 2: the share of each sentence's style that comes from the one before

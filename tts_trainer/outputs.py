@@ -1,0 +1,238 @@
+"""The one check of what a verb will write, made before any work.
+
+An output is never an input, a part of a run, or a file of another kind. Where it replaces something that cannot be
+made again, such as a recording or another voice, the old one is kept beside it.
+"""
+
+import filecmp
+import logging
+import os
+import re
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from itertools import count
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from tts_trainer.audio.writing import FORMATS, is_audio, is_synthesized
+from tts_trainer.engine.state.run_folder import RunFolder
+from tts_trainer.errors import UserError
+from tts_trainer.files import LONGEST_NAME, user_path, with_suffix
+
+if TYPE_CHECKING:
+    from tts_trainer.config.settings import TrainConfig
+    from tts_trainer.data.settings import DataSettings
+
+logger = logging.getLogger(__name__)
+
+Recognise = Callable[[Path], bool]  # whether a file that exists is of the kind
+Inputs = Mapping[str, str | Sequence[str] | None]  # config key -> its value
+_VOICE_FILES = ("voice.json", "model.safetensors")
+_INPUT_NOUNS = {"data.path": "manifest", "data.validation_path": "manifest", "source": "recording", "text_file": "text"}
+
+
+@dataclass(frozen=True)
+class Kind:
+    name: str
+    suffixes: tuple[str, ...]  # none for a folder
+    files: Callable[[Path], Mapping[Path, Recognise]]  # all that is written, for the path that the user gave
+    is_precious: Recognise = lambda file: False  # whether the old file is kept
+
+
+def _has(pattern: bytes) -> Recognise:
+    def recognise(file: Path) -> bool:
+        with file.open("rb") as opened:
+            return bool(re.search(pattern, opened.read(2**16), re.DOTALL))
+
+    return recognise
+
+
+def _report(name: str, title: bytes, json_start: bytes) -> Kind:
+    page = rb"\A<!doctype html>.{,200}<title>%b</title>" % title
+
+    def files(path: Path) -> dict[Path, Recognise]:
+        return {with_suffix(path, ".json"): _has(json_start), with_suffix(path, ".html"): _has(page)}
+
+    return Kind(name, (".json", ".html"), files)
+
+
+def _voice_files(folder: Path) -> dict[Path, Recognise]:
+    description, weights = (folder / name for name in _VOICE_FILES)
+    return {description: _has(rb'"format_version".*"family"'), weights: lambda file: description.is_file()}
+
+
+def _onnx_files(path: Path) -> dict[Path, Recognise]:
+    tables = path.with_name(f"{path.name}.json")
+    return {tables: _has(rb'"(phoneme_id_map|tokenizer)":'), path: lambda file: tables.is_file()}
+
+
+def _run_files(folder: Path) -> dict[Path, Recognise]:
+    """Those that a first start replaces. `RunFolder.require_unused` guards its config and its voice."""
+    return {} if _has_checkpoints(folder) else dict(CORPUS_REPORT.files(folder / "corpus_report.json"))
+
+
+AUDIO = Kind("an audio file", tuple(FORMATS), lambda path: {path: is_audio}, lambda file: not is_synthesized(file))
+CORPUS_REPORT = _report("a corpus report", b"Corpus report", rb'\A\{"accepted": (true|false), "rows": ')
+EVALUATION = _report("an evaluation report", b"Evaluation", rb'\A\{\s*"voice": [^\n]*\s*"overall": \{')
+ONNX_VOICE = Kind("an exported voice", (".onnx",), _onnx_files, lambda file: True)
+VOICE_FOLDER = Kind("a voice", (), _voice_files, lambda file: True)
+RUN = Kind("a run's report", (), _run_files)
+CACHE = Kind("a cache", (), lambda folder: {})
+
+
+@dataclass(frozen=True)
+class Output:
+    key: str
+    given: str | None  # None: not asked for
+    kind: Kind
+
+    @property
+    def path(self) -> Path:
+        return user_path(self.given or "", self.key)
+
+    @contextmanager
+    def replacing(self) -> Iterator[Path]:
+        """Keeps the old files beside the path if the block changes them, and they are precious or the block fails.
+
+        They are kept by hard links, so the block must make new files and never write into the old ones.
+        """
+        path = self.path
+        old = [file for file in self.kind.files(path) if file.is_file() and file.stat().st_size]
+        if not old:
+            yield path
+            return
+        keep, aside = any(map(self.kind.is_precious, old)), self._free_name()
+        names = dict(zip(self.kind.files(path), self.kind.files(aside), strict=True))
+        try:
+            for file in old:
+                _link_or_copy(file, names[file])
+        except OSError as error:
+            self._remove(aside)
+            raise UserError(f"Cannot keep the old {path} as {aside}: {error.strerror}. Choose another name.") from None
+        try:
+            yield path
+        except BaseException:
+            keep = True
+            raise
+        finally:
+            if keep and not all(file.is_file() and filecmp.cmp(file, names[file], shallow=False) for file in old):
+                logger.warning("%s held %s already, which is kept as %s.", path, self.kind.name, aside)
+            else:
+                self._remove(aside)
+
+    def _free_name(self) -> Path:
+        suffix = self.path.suffix if self.kind.suffixes else ""
+        stem = self.path.name.removesuffix(suffix)
+        names = (self.path.with_name(f"{stem}.previous{number if number > 1 else ''}{suffix}") for number in count(1))
+        return next(name for name in names if not any(map(os.path.lexists, (name, *self.kind.files(name)))))
+
+    def _remove(self, aside: Path) -> None:
+        for file in self.kind.files(aside):
+            with suppress(OSError):
+                file.unlink()
+        with suppress(OSError):
+            aside.rmdir()
+
+
+def check_outputs(*outputs: Output, inputs: Inputs) -> None:
+    """Raises UserError for an output that cannot be written, or that would destroy something. Changes nothing."""
+    read = [(key, file) for key, value in inputs.items() for file in _files_read(key, value)]
+    for output in outputs:
+        if output.given is None:
+            continue
+        try:
+            fault = next(_faults(output, read), None)
+        except OSError as error:
+            fault = f"cannot be used: {error.strerror}"
+        if fault:
+            raise UserError(f"{output.key}={output.given} {fault}. Choose another {output.key}.")
+
+
+def check_corpus_outputs(data: "DataSettings", *outputs: Output, inputs: Inputs) -> None:
+    """`check_outputs` for a verb that reads a corpus, and so fills the cache."""
+    cache = Output("data.cache_dir", data.cache_dir or None, CACHE)
+    lists = {"data.path": data.path, "data.validation_path": data.validation_path or None}
+    check_outputs(*outputs, cache, inputs={**inputs, **lists})
+
+
+def check_run_outputs(config: "TrainConfig") -> None:
+    check_corpus_outputs(config.data, Output("run_dir", config.run_dir, RUN), inputs={"init_from": config.init_from})
+
+
+def _faults(output: Output, read: Sequence[tuple[str, Path]]) -> Iterator[str]:
+    path, kind = output.path, output.kind
+    if kind.suffixes and path.suffix.lower() not in kind.suffixes:
+        yield f"must name a file that ends with {' or '.join(kind.suffixes)}"
+    if os.path.realpath(os.path.normpath(Path(output.given or "").expanduser())) != os.path.realpath(path):
+        yield "has .. after a link, which programs read in two ways"
+    folder = path.parent if kind.suffixes else path
+    yield from _folder_faults(folder)
+    if kind is RUN and (path / _VOICE_FILES[0]).exists() and not _has_checkpoints(path):
+        yield "holds a voice, and a run needs a folder of its own"
+    if kind is VOICE_FOLDER and _is_run(path):
+        yield "is a run"
+    files = kind.files(path)
+    for place in files if kind.suffixes else [path]:
+        if run := _run_that_owns(place):
+            yield f"would write into a part of the run {run}"
+    for file, recognise in files.items():
+        if len(os.fsencode(file.name)) > LONGEST_NAME - len(".previous999"):
+            yield "has too long a name"
+        if file.is_symlink():
+            yield f"would replace the link {file}"
+        if file.exists():
+            for key, source in read:
+                if file.samefile(source):
+                    yield f"would replace the {_INPUT_NOUNS.get(key, key)} {file}, which this command reads"
+            if not file.is_file() or (file.stat().st_size and not recognise(file)):
+                yield f"would replace {file}, which is not {kind.name}"
+    if files and not os.access(existing := next(filter(Path.exists, (folder, *folder.parents))), os.W_OK | os.X_OK):
+        yield f"cannot be written: {existing} is read-only"
+
+
+def _folder_faults(folder: Path) -> Iterator[str]:
+    for place in (*reversed(folder.parents), folder):
+        if place.is_symlink() and not place.exists():
+            yield f"leads through the link {place}, which is dangling or a loop"
+        if place.exists() and not place.is_dir():
+            yield f"needs a folder at {place}, which is a file"
+
+
+def _files_read(key: str, value: str | Sequence[str] | None) -> Iterable[Path]:
+    """A folder, or either file of a voice, stands for the voice in it."""
+    for given in [value] if isinstance(value, str) else value or ():
+        path = user_path(given, key)
+        with suppress(OSError):  # the reader will say so
+            folder = path.parent if path.name in _VOICE_FILES else path
+            voice = [file for name in _VOICE_FILES if (file := folder / name).exists()]
+            published = [] if voice or _is_run(folder) else folder.glob("*.onnx")
+            yield from filter(Path.exists, (path, *voice, *published))
+
+
+def _run_that_owns(path: Path) -> Path | None:
+    for spelling in (path, Path(os.path.realpath(path))):
+        for part in (spelling, *spelling.parents):
+            layout = RunFolder(part.parent)
+            parts = {item.name for item in vars(layout).values() if isinstance(item, Path) and item != layout.path}
+            if part.name in {*parts, "traces", "corpus_report.json", "corpus_report.html"} and _is_run(layout.path):
+                return layout.path
+    return None
+
+
+def _is_run(folder: Path) -> bool:
+    config = RunFolder(folder).config
+    return _has_checkpoints(folder) or (config.is_file() and _has(rb"\A#[^\n]*tts_trainer run")(config))
+
+
+def _has_checkpoints(folder: Path) -> bool:
+    return any(RunFolder(folder).checkpoints.glob("step_*.ckpt"))
+
+
+def _link_or_copy(file: Path, name: Path) -> None:
+    name.parent.mkdir(exist_ok=True)
+    try:
+        name.hardlink_to(file)
+    except OSError:  # such as on FAT
+        shutil.copy2(file, name)
