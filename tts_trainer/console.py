@@ -16,6 +16,8 @@ from rich import progress
 from rich.console import Console
 from rich.markup import escape
 
+from tts_trainer.errors import escape_controls
+
 T = TypeVar("T")
 PACKAGE_LOGGER = logging.getLogger("tts_trainer")
 LONGEST_SILENCE_SECONDS = 8.0
@@ -61,7 +63,7 @@ console = _Console(markup=False, highlight=False, emoji=False, soft_wrap=True)
 
 class _TerminalHandler(logging.Handler):
     def emit(self, record: logging.LogRecord) -> None:
-        message = record.getMessage()
+        message = escape_controls(record.getMessage())
         if record.levelno < logging.WARNING:  # a redirected console on Windows cannot write IPA
             console.print(message.encode(console.encoding, "backslashreplace").decode(console.encoding))
         else:
@@ -69,6 +71,9 @@ class _TerminalHandler(logging.Handler):
 
 
 class _FileHandler(logging.FileHandler):
+    def format(self, record: logging.LogRecord) -> str:
+        return escape_controls(super().format(record))
+
     def handleError(self, record: logging.LogRecord) -> None:
         PACKAGE_LOGGER.removeHandler(self)
         PACKAGE_LOGGER.warning("%s cannot be written, and ends here: %s", self.baseFilename, sys.exception())
@@ -87,7 +92,7 @@ def track(items: Sequence[T], description: str) -> Iterable[T]:
     if not console.is_terminal:
         PACKAGE_LOGGER.info("%s (%d).", description, len(items))
         return items
-    return progress.track(items, escape(description), console=console, transient=True)
+    return progress.track(items, escape(escape_controls(description)), console=console, transient=True)
 
 
 @contextmanager
