@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from tests.models.styletts2.small import FRAME, SMALL, hum
+from tests.models.styletts2.small import FRAME, SMALL, hum, with_generator
 from tests.support import objective_of
 from tts_trainer.errors import ConfigError, DataError
 from tts_trainer.models.styletts2.model import Skill
@@ -99,3 +99,36 @@ def test_a_speaker_with_no_style_yet_is_warned_of(model, caplog):
     assert not caplog.text
     model.synthesize(TOKENS, 1)
     assert "has not met speaker number 1" in caplog.text
+
+
+def test_a_batch_gives_each_sentence_what_it_has_alone():
+    model = objective_of("styletts2_ms", [*with_generator("hifigan"), "objective.adversary=null"]).model.double().eval()
+    model.skill.fill_(Skill.PROSODY)
+    model.speaker_styles.weight.data.normal_()
+    sentences, options = [TOKENS[:5], TOKENS], {"alpha": 0, "beta": 0, "noise": 0}
+    for speaker, spoken in enumerate(model.synthesize_batch(sentences, [0, 1], **options)):
+        torch.testing.assert_close(spoken.wave, model.synthesize(sentences[speaker], speaker, **options))
+        assert spoken.durations.sum() * FRAME == len(spoken.wave)
+        assert torch.equal(spoken.style, model.speaker_styles.weight[speaker])
+
+
+def test_a_sampled_style_and_edited_durations_can_be_given_back(model):
+    (first,) = model.synthesize_batch([TOKENS], 0, noise=0)
+    assert not torch.equal(first.style, model.speaker_styles.weight[0])
+    (again,) = model.synthesize_batch([TOKENS], 2, noise=0, styles=first.style[None])
+    assert torch.equal(again.wave, first.wave)
+    (slower,) = model.synthesize_batch([TOKENS], 0, durations=[first.durations + 1])
+    assert len(slower.wave) == len(first.wave) + len(TOKENS) * FRAME
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"speakers": [0, 1]}, "one speaker or one for each"),
+        ({"speakers": 0, "styles": torch.zeros(8)}, r"the shape \[1, 8\]"),
+        ({"speakers": 0, "durations": [torch.ones(8)]}, "a whole number of frames"),
+    ],
+)
+def test_a_batch_refuses_what_does_not_fit_its_sentences(model, options, message):
+    with pytest.raises(ValueError, match=message):
+        model.synthesize_batch([TOKENS], **options)

@@ -8,13 +8,14 @@ that is both boundary tokens and a reference with silent edges, so it needs none
 """
 
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from enum import IntEnum
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torch.nn.utils.rnn import pad_sequence
 
 from tts_trainer.audio.spectra import AudioSettings
 from tts_trainer.contract import SpeechModel
@@ -41,6 +42,12 @@ class Skill(IntEnum):
     ACOUSTICS = 1
     PROSODY = 2
     DIFFUSION = 3
+
+
+class Utterance(NamedTuple):
+    wave: Tensor  # [samples]
+    durations: Tensor  # [tokens], in frames
+    style: Tensor  # [2 * style_width]
 
 
 class StyleTts2(SpeechModel):
@@ -117,20 +124,8 @@ class StyleTts2(SpeechModel):
         `beta` are its shares in the timbre and in the prosody, against the reference's. They default to 0.3 and 0.7,
         or to 1 for a voice of one speaker with no reference. `noise` scales the hiss in the decoder's source.
         """
-        if reason := self.reason_it_cannot_speak():
-            raise ConfigError(reason)
-        alpha, beta = self.style_shares(alpha, beta, has_reference=reference is not None)
-        for name, share in ("alpha", alpha), ("beta", beta), ("carry", carry):
-            if not 0 <= share <= 1:
-                raise ConfigError(f"{name} must lie between 0 and 1, and is {share}.")
-        if diffusion_steps < 2:
-            raise ConfigError(f"diffusion_steps must be at least 2, and is {diffusion_steps}.")
-
-        anchor = self.speaker_styles.weight[speaker, None] if reference is None else self._reference_style(reference)
-        if not anchor.any() and (self.multi_speaker or min(alpha, beta) < 1):
-            logger.warning("Stage 2 has not met speaker number %d yet, so their style is a blank one.", speaker)
-        shares = anchor.new_tensor([alpha, beta]).repeat_interleave(self.predictor.style_width)
-        sampling = self.skill >= Skill.DIFFUSION and (alpha > 0 or beta > 0)
+        _require_share("carry", carry)
+        anchor, shares, sampling = self._style_recipe([speaker], reference, alpha, beta, diffusion_steps)
         style = anchor
         for index, tokens in enumerate(sentences):
             text = self.read(tokens)
@@ -139,6 +134,54 @@ class StyleTts2(SpeechModel):
                 sampled = self.diffusion.sample(draws, text._replace(reference=anchor), guidance)
                 style = anchor.lerp(sampled.lerp(style, carry if index else 0.0), shares)
             yield self.speak_reading(tokens, text, style, speed, noise)
+
+    def synthesize_batch(
+        self,
+        sentences: Sequence[Tensor],
+        speakers: int | Sequence[int],
+        *,
+        speed: float = 1.0,
+        noise: float = 1.0,
+        reference: Tensor | None = None,
+        alpha: float | None = None,
+        beta: float | None = None,
+        diffusion_steps: int = DEFAULT_STEPS,
+        guidance: float = 1.0,
+        styles: Tensor | None = None,
+        durations: Sequence[Tensor] | None = None,
+    ) -> list[Utterance]:
+        """Speaks unrelated sentences [tokens], with the options of `synthesize_passage`.
+
+        `styles` [batch, 2 * style_width] replace the sampled ones, and `durations` the predicted ones and `speed`.
+        The networks that read tokens run once for all. The rest run on each alone, since their norms would see padding.
+        """
+        counts = [len(sentence) for sentence in sentences]
+        ids = list(speakers) if isinstance(speakers, Sequence) else [speakers] * len(counts)
+        if not counts or not all(counts) or len(ids) != len(counts):
+            raise ValueError("Give at least one sentence, none of them empty, and one speaker or one for each.")
+        anchors, shares, sampling = self._style_recipe(ids, reference, alpha, beta, diffusion_steps)
+        if styles is not None and styles.shape != anchors.shape:
+            raise ValueError(f"styles must have the shape {list(anchors.shape)}, not {list(styles.shape)}.")
+        if durations is not None and (
+            [len(item) for item in durations] != counts
+            or any(item.is_floating_point() or item.min() < 0 or item.sum() < 2 for item in durations)
+        ):
+            raise ValueError("durations must give each token a whole number of frames, and each sentence 2 or more.")
+
+        tokens, lengths = pad_sequence(list(sentences), batch_first=True), sentences[0].new_tensor(counts)
+        text = Condition(self.plbert(tokens, lengths), lengths, anchors)
+        if styles is None:
+            styles = anchors
+            if sampling:
+                draws = self.diffusion.draw_noise(diffusion_steps, len(counts))
+                styles = anchors.lerp(self.diffusion.sample(draws, text, guidance), shares)
+        features, predicted = self._predict(text, styles, speed)
+        encoded, utterances = self.text_encoder(tokens, lengths), []
+        for item, count in enumerate(counts):
+            frames = predicted[item, :count] if durations is None else durations[item].to(tokens.device)
+            own = (sequence[item, None, :, :count] for sequence in (features, encoded))
+            utterances.append(Utterance(self._decode(*own, frames, styles[item, None], noise), frames, styles[item]))
+        return utterances
 
     def style_shares(self, alpha: float | None, beta: float | None, has_reference: bool) -> tuple[float, float]:
         """With the defaults filled in."""
@@ -162,14 +205,11 @@ class StyleTts2(SpeechModel):
         self, tokens: Tensor, text: Condition, style: Tensor, speed: float | Tensor, noise: float
     ) -> Tensor:
         """`speak`, for a text that has been `read`, and a style [1, 2 * style_width]."""
-        acoustic, prosodic = style.chunk(2, dim=1)
-        features, logits = self.predictor(self.plbert_projection(text.text), text.lengths, prosodic)
-        durations = (expected_durations(logits, text.lengths)[0] / speed).round().clamp(min=1).long()
-        pitch, energy = self.predictor.contours(features.repeat_interleave(durations, dim=2), prosodic)
-        aligned = self.text_encoder(tokens[None], text.lengths).repeat_interleave(durations, dim=2)
-        return self.decoder(aligned, pitch, energy, acoustic, noise)[0]
+        features, durations = self._predict(text, style, speed)
+        return self._decode(features, self.text_encoder(tokens[None], text.lengths), durations[0], style, noise)
 
-    def _reference_style(self, wave: Tensor) -> Tensor:
+    def style_of(self, wave: Tensor) -> Tensor:
+        """The joint style [1, 2 * style_width] of a recording [samples], without the silence around it."""
         frames = F.pad(wave, (0, -len(wave) % self.frame_samples)).view(-1, self.frame_samples)
         power = frames.square().mean(1)
         if not (power > 0).any():
@@ -179,6 +219,43 @@ class StyleTts2(SpeechModel):
         lacking = (self.acoustic_encoder.min_frames + 1) * self.audio.hop_length - len(speech) - self.edge_samples
         padded = F.pad(speech, (self.edge_samples, max(self.edge_samples, lacking)))
         return self.encode_style(self.features(padded[None]))
+
+    def _style_recipe(
+        self, speakers: list[int], reference: Tensor | None, alpha: float | None, beta: float | None, steps: int
+    ) -> tuple[Tensor, Tensor, bool]:
+        """Returns the styles to start from, a sampled style's share of each entry, and whether to sample any."""
+        if reason := self.reason_it_cannot_speak():
+            raise ConfigError(reason)
+        alpha, beta = self.style_shares(alpha, beta, has_reference=reference is not None)
+        _require_share("alpha", alpha)
+        _require_share("beta", beta)
+        if steps < 2:
+            raise ConfigError(f"diffusion_steps must be at least 2, and is {steps}.")
+        if reference is None:
+            anchors = self.speaker_styles.weight[speakers]
+        else:
+            anchors = self.style_of(reference).expand(len(speakers), -1)
+        for speaker, anchor in dict(zip(speakers, anchors, strict=True)).items():
+            if not anchor.any() and (self.multi_speaker or min(alpha, beta) < 1):
+                logger.warning("Stage 2 has not met speaker number %d yet, so their style is a blank one.", speaker)
+        shares = anchors.new_tensor([alpha, beta]).repeat_interleave(self.predictor.style_width)
+        return anchors, shares, bool(self.skill >= Skill.DIFFUSION) and (alpha > 0 or beta > 0)
+
+    def _predict(self, text: Condition, styles: Tensor, speed: float | Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the predictor's features, and whole frames [batch, tokens]."""
+        features, logits = self.predictor(self.plbert_projection(text.text), text.lengths, styles.chunk(2, dim=1)[1])
+        return features, (expected_durations(logits, text.lengths) / speed).round().clamp(min=1).long()
+
+    def _decode(self, features: Tensor, encoded: Tensor, durations: Tensor, style: Tensor, noise: float) -> Tensor:
+        """One sentence's wave, from the predictor's and the text encoder's [1, channels, tokens]."""
+        acoustic, prosodic = style.chunk(2, dim=1)
+        pitch, energy = self.predictor.contours(features.repeat_interleave(durations, dim=2), prosodic)
+        return self.decoder(encoded.repeat_interleave(durations, dim=2), pitch, energy, acoustic, noise)[0]
+
+
+def _require_share(name: str, share: float) -> None:
+    if not 0 <= share <= 1:
+        raise ConfigError(f"{name} must lie between 0 and 1, and is {share}.")
 
 
 def _require_equal(what: str, *values: object) -> None:

@@ -30,7 +30,7 @@ from tts_trainer.models.styletts2.phases import PLANS, PartSettings, Plan, sched
 from tts_trainer.models.styletts2.shard import Shard
 from tts_trainer.models.styletts2.speech_lm import UNTRAINED
 from tts_trainer.nn.discriminators import Discriminators
-from tts_trainer.nn.losses import adversarial_loss, discriminator_loss, feature_loss
+from tts_trainer.nn.losses import adversarial_loss, discriminator_loss
 from tts_trainer.nn.spectral_norm import advance_spectral_norms
 
 DATA_SCALE_RATE = 0.05  # how far the saved scale moves toward each step's
@@ -108,6 +108,8 @@ class StyleTts2Objective(Objective):
             references=model.multi_speaker,
             extra_texts=self._has_adversarial_pass(),
             pad_to_class=self.sampling.few_shapes,
+            speakers_advice="Use a multi-speaker recipe, such as recipe=styletts2_ms (with init_from, a voice of one "
+            "speaker stays one, whatever the recipe)",
         )
 
     def remarks(self, sample_lengths: Sequence[int]) -> Sequence[str]:
@@ -207,7 +209,8 @@ class StyleTts2Objective(Objective):
                 terms["speech_lm"] = self.adversary.speech_lm.distance(fake, real)
             if plan.discriminators and self.discriminators is not None:
                 real_maps, fake_maps = self.discriminators.compare(real[:, None], fake[:, None])
-                terms["adversarial"], terms["feature"] = adversarial_loss(fake_maps), feature_loss(real_maps, fake_maps)
+                terms["adversarial"] = adversarial_loss(fake_maps)
+                terms["feature"] = self.discriminators.feature_loss(real_maps, fake_maps)
                 terms["relative"] = relative_loss(fake_maps, real_maps)
                 groups["discriminator"] = {
                     "discriminator": share * discriminator_loss(real_maps, fake_maps),
