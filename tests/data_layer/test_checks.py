@@ -246,7 +246,7 @@ def test_report_23_a_base_voices_speakers_keep_their_rows(tmp_path, caplog):
 
 def test_report_24_several_speakers_under_a_single_speaker_recipe(tmp_path):
     limits = replace(LIMITS, multi_speaker=False)
-    with pytest.raises(DataError, match=r"2 speakers.*recipe=vits_ms.*data.speakers=\[anna\]"):
+    with pytest.raises(DataError, match=r"2 speakers.*multi-speaker recipe.*data.speakers=\[anna\]"):
         prepare(simple_corpus(tmp_path), limits)
     assert prepare(tmp_path, limits, speakers=["ben"], base_speakers=["zoe"]).speakers == ("ben",)
     with pytest.raises(ConfigError, match="Did you mean 'anna'"):

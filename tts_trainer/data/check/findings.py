@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 Action = Literal["repaired", "excluded", "warned"]
 ACTIONS: tuple[Action, ...] = ("excluded", "warned", "repaired")
@@ -21,6 +21,8 @@ POLICY: dict[str, tuple[Action, str]] = {
     "no_transcript": ("excluded", "Write its words in a .txt file of the same name, or move the clip away."),
     "skipped_line": ("repaired", _NOTHING),
     "unquoted_text": ("repaired", _NOTHING),
+    "bad_extra": ("excluded", "Give it a value like those of the other rows, or take the name out of data.extras."),
+    "mixed_channels": ("warned", "If the channels hold different people, write each to a file of its own."),
     "legacy_encoding": ("warned", "If that reads wrongly, set data.encoding or save the file as UTF-8."),
     "untranscribed_speaker": ("warned", "VCTK is published so; nothing to do."),
     # Audio
@@ -75,6 +77,7 @@ POLICY: dict[str, tuple[Action, str]] = {
     # The corpus
     "duplicate_audio": ("excluded", "Remove one of the two rows."),
     "validation_overlap": ("repaired", _NOTHING),
+    "kept_in_training": ("warned", "Give validation clips that this run has not trained on."),
     "misheard": ("warned", "Listen to it, and correct the transcript if the recogniser is right."),
     "speaking_rate": ("warned", "Listen to it: the transcript may be another clip's, or incomplete."),
 }
@@ -100,6 +103,7 @@ class Row:
     language: str = ""
     held_out: bool = False  # for validation
     excluded: bool = False
+    extras: dict[str, Any] | None = None  # its values for `data.extras`
 
     @property
     def place(self) -> str:

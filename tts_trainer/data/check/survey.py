@@ -139,10 +139,8 @@ def _refusals(survey: Survey, data: DataSettings, limits: InputLimits, base_spea
 
     if not limits.multi_speaker and len(names) > 1:
         refusals.append(
-            f"The corpus has {len(names):,} speakers ({speakers.list_names(names)}), but this recipe trains one. Use a "
-            f"multi-speaker recipe, such as recipe=vits_ms, or choose a speaker: "
-            + speakers.override("speakers", names[:1])
-            + ". With init_from, a StyleTTS 2 voice of one speaker stays one, whatever the recipe."
+            f"The corpus has {len(names):,} speakers ({speakers.list_names(names)}), but this recipe trains one. "
+            f"{limits.speakers_advice}, or choose a speaker: {speakers.override('speakers', names[:1])}"
         )
     if not training:
         first = next((finding for finding in survey.findings if finding.action == "excluded"), None)
