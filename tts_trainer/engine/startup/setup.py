@@ -17,7 +17,8 @@ from tts_trainer.voice_files import VoiceDescription, build_model, derived_facts
 
 def input_limits(config: TrainConfig) -> InputLimits:
     """What the recipe can train on. This also finds the model's mistakes, before any corpus is read."""
-    return _build_objective(config, derived_facts(config.audio, symbols=range(256), speakers=["a", "b"])).limits()
+    facts = derived_facts(config.audio, symbols=range(256), speakers=["a", "b"])
+    return _build_objective(config, {**facts, "limits_only": True}).limits()  # a pretrained part then loads nothing
 
 
 def describe_voice(config: TrainConfig, corpus: Corpus) -> VoiceDescription:
