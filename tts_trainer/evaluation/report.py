@@ -1,12 +1,18 @@
 """Scores as a table, as JSON, and as a page for listening side by side."""
 
+import io
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
-from tts_trainer.data.report.markup import document, player, table, tag
+from rich import box
+from rich.console import Console
+from rich.table import Column, Table
+
+from tts_trainer.data.report.markup import render
+from tts_trainer.data.report.tally import printable
 from tts_trainer.evaluation.scoring import Trial, summarize
 from tts_trainer.files import with_suffix, write_text
 from tts_trainer.voice import Voice
@@ -49,12 +55,26 @@ class Result:
         return self.overall["word_error_rate"] or 0.0, self.overall["mel_cepstral_distortion_db"]
 
 
+class _Scores(NamedTuple):
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+    total: list[str] | None = None  # apart from the rows, since a speaker may have any name
+
+
 def as_text(ranked: Sequence[Result]) -> str:
-    blocks = []
-    for title, rows in _tables(ranked).items():
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        blocks.append("\n".join([title, *("  ".join(map(str.rjust, row, widths)) for row in rows)]))
-    return "\n\n".join(blocks)
+    text = io.StringIO()
+    console = Console(file=text, width=1000, color_system=None, markup=False, emoji=False, highlight=False)
+    for scores in _tables(ranked):
+        columns = (Column(name, justify="right") for name in scores.header)
+        table = Table(*columns, box=box.ASCII, show_edge=False, pad_edge=False)
+        for row in scores.rows:
+            table.add_row(*map(printable, row))
+        if scores.total:
+            table.add_section()
+            table.add_row(*scores.total)
+        console.print("", printable(scores.title), table, sep="\n")
+    return text.getvalue().strip("\n")
 
 
 def write_reports(ranked: Sequence[Result], path: Path) -> Path:
@@ -73,36 +93,21 @@ def write_reports(ranked: Sequence[Result], path: Path) -> Path:
     }
     write_text(with_suffix(path, ".json"), json.dumps(contents, indent=1, ensure_ascii=False) + "\n")
 
-    sections = [
-        part for title, rows in _tables(ranked).items() for part in (tag("h2", title), table(rows[0], rows[1:]))
-    ]
-    clips = [
-        (
-            trial.reference.speaker,
-            trial.reference.text,
-            *(
-                tag("div", player(item.wave, best.sample_rate), tag("p", item.heard or ""))
-                for item in (trial.reference, trial)
-            ),
-        )
-        for trial in best.trials[:MOST_PLAYED]
-    ]
-    listening = table(("Speaker", "Text", "Recording, and what was heard", "Voice, and what was heard"), clips)
-    page = document("Evaluation", tag("h1", "Evaluation"), *sections, tag("h2", "Side by side"), listening)
-    write_text(with_suffix(path, ".html"), page)
+    played = {"trials": best.trials[:MOST_PLAYED], "sample_rate": best.sample_rate}
+    write_text(with_suffix(path, ".html"), render("evaluation.html", "Evaluation", tables=_tables(ranked), **played))
     return with_suffix(path, ".html")
 
 
-def _tables(ranked: Sequence[Result]) -> dict[str, list[list[str]]]:
-    def rows(first: str, figures: Mapping[str, Mapping[str, Any]]) -> list[list[str]]:
-        body = [
-            [name, *("-" if row[key] is None else form.format(row[key]) for key, (_, form) in COLUMNS.items())]
-            for name, row in figures.items()
+def _tables(ranked: Sequence[Result]) -> Iterator[_Scores]:
+    def row(name: str, figures: Mapping[str, Any]) -> list[str]:
+        return [
+            name,
+            *("-" if figures[key] is None else form.format(figures[key]) for key, (_, form) in COLUMNS.items()),
         ]
-        return [[first, *(heading for heading, _ in COLUMNS.values())], *body]
 
-    best = ranked[0]
-    tables = {best.name: rows("Speaker", best.speakers | {"(all)": best.overall})}
+    best, headings = ranked[0], [heading for heading, _ in COLUMNS.values()]
+    speakers = [row(*speaker) for speaker in best.speakers.items()]
+    yield _Scores(best.name, ["Speaker", *headings], speakers, row("(all)", best.overall))
     if len(ranked) > 1:
-        tables["Checkpoints, best first"] = rows("File", {Path(result.name).name: result.overall for result in ranked})
-    return tables
+        checkpoints = [row(Path(result.name).name, result.overall) for result in ranked]
+        yield _Scores("Checkpoints, best first", ["File", *headings], checkpoints)

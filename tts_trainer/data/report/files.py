@@ -9,7 +9,7 @@ from tts_trainer.data.check.checks import Utterance
 from tts_trainer.data.check.findings import Finding
 from tts_trainer.data.check.survey import Survey
 from tts_trainer.data.report.page import render_page
-from tts_trainer.data.report.tally import by_reason, by_speaker
+from tts_trainer.data.report.tally import by_reason, by_speaker, code_points
 from tts_trainer.errors import UserError
 from tts_trainer.files import atomic_write, with_suffix
 
@@ -52,7 +52,7 @@ def _sections(survey: Survey) -> dict[str, Iterable[Any]]:
             for code, findings in by_reason(survey).items()
         ),
         "symbols": (
-            {"symbol": s, "code_point": f"U+{ord(s):04X}", "count": count, "example": survey.symbol_examples[s].place}
+            {"symbol": s, "code_point": code_points(s), "count": count, "example": survey.symbol_examples[s].place}
             for s, count in survey.symbol_counts.most_common()
         ),
         "findings": map(_finding, survey.findings),

@@ -3,9 +3,11 @@
 import base64
 from collections.abc import Iterable, Sequence
 from html import escape
-from importlib.resources import files
+from pathlib import Path
+from typing import Any
 
 import numpy as np
+from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from tts_trainer.audio.io import encode_audio
 from tts_trainer.data.report.tally import printable
@@ -14,19 +16,33 @@ from tts_trainer.data.report.tally import printable
 class Html(str):
     """Markup. Any other string is escaped on its way into the page."""
 
+    def __html__(self) -> str:
+        return self
 
-def document(title: str, *content: str) -> str:
-    style = files(__package__).joinpath("page.css").read_text(encoding="utf-8")
-    return (
-        f'<!doctype html><html lang="en"><head><meta charset="utf-8">{tag("title", title)}'
-        '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f"<style>{style}</style></head>{tag('body', *content)}</html>\n"
-    )
+
+def _as_text(value: Any) -> Any:
+    return printable(value) if isinstance(value, str) and not hasattr(value, "__html__") else value
+
+
+_PAGES = Environment(
+    loader=PackageLoader(__package__), autoescape=True, finalize=_as_text, trim_blocks=True, undefined=StrictUndefined
+)
+_PAGES.filters |= {"thousands": "{:,}".format, "file_name": lambda path: Path(path or "").name}
+
+
+def render(template: str, title: str, **values: Any) -> str:
+    """Fills a file of templates/. Every value is escaped, unless it is `Html`."""
+    return _PAGES.get_template(template).render(title=title, player=player, **values) + "\n"
 
 
 def player(wave: np.ndarray, sample_rate: int) -> Html:
     source = base64.b64encode(encode_audio(wave, sample_rate, ".flac")).decode()
     return Html(f'<audio controls preload="metadata" src="data:audio/flac;base64,{source}"></audio>')
+
+
+def document(title: str, *content: str) -> str:
+    """A page in the reports' style, for content that `tag` and `table` build without a template."""
+    return render("base.html", title, content=content)
 
 
 def table(header: Sequence[str], rows: Iterable[Sequence[str]]) -> Html:

@@ -59,6 +59,10 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.1f} min" if seconds < 7200 else f"{seconds / 3600:.1f} h"
 
 
+def code_points(symbol: str) -> str:
+    return " ".join(f"U+{ord(character):04X}" for character in symbol)
+
+
 def printable(text: str) -> str:
     """With control and invisible characters escaped, so that a transcript can neither hide nor steer a terminal."""
     return text if text.isprintable() else "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
