@@ -1,5 +1,9 @@
+import io
 import json
+import re
 import shutil
+import wave as wave_files
+from functools import wraps
 
 import numpy as np
 import pytest
@@ -7,9 +11,14 @@ import soundfile
 import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
-from tests.support import command
+from tests.data_layer.corpora import simple_corpus
+from tests.support import command, untrained_voice
 from tts_trainer import Voice
+from tts_trainer.audio.io import read_audio
+from tts_trainer.checkpoint import read_checkpoint, write_checkpoint
 from tts_trainer.errors import UserError
+from tts_trainer.published import open_voice
+from tts_trainer.speaking import converted_in_windows, gain_for_loudness
 
 TEXT = "Hello, it's me!"
 
@@ -109,3 +118,117 @@ def test_a_damaged_voice_is_a_plain_error(vits_run, tmp_path, name):
     (folder / name).write_bytes((folder / name).read_bytes()[:200])
     with pytest.raises(UserError, match="damaged"):
         Voice.load(folder)
+
+
+def silences(wave, rate):
+    """The seconds of each run of exact zeros."""
+    edges = np.flatnonzero(np.diff(np.r_[False, wave == 0, False]))
+    return [round(length / rate, 2) for length in edges[1::2] - edges[::2] if length > 20]
+
+
+def test_a_stream_is_lazy_equals_the_whole_and_leaves_the_callers_state_alone(voice, monkeypatch):
+    text, calls, synthesize = "Go on. Go on.\n\nNot today.", [], voice.model.synthesize
+    whole = voice.synthesize(text, "1")
+    monkeypatch.setattr(
+        voice.model, "synthesize", wraps(synthesize)(lambda *a, **k: calls.append(a) or synthesize(*a, **k))
+    )
+    torch.manual_seed(5)
+    pieces, draws = [], []
+    for piece in voice.stream(text, "1"):
+        pieces.append(piece)
+        draws.append(torch.rand(()))
+        assert (len(calls), torch.is_grad_enabled()) == (len(pieces), True)
+    assert np.array_equal(np.concatenate(pieces), whole)
+    assert not np.array_equal(pieces[0][-500:], pieces[1][-500:])
+    torch.manual_seed(5)
+    assert draws == [torch.rand(()) for _ in range(3)]
+
+
+def test_pauses_follow_the_keys_and_the_breaks(voice):
+    text = 'Yes. Go on.\r\n \r\n\n...\n\nGo <break time="1.5s"/> on. <break time="250ms" /><break time=1s>'
+    text += 'Yes.<break time="2s"/>'
+    assert silences(voice.synthesize(text, "1"), 16000) == [0.2, 0.6, 1.5, 1.25, 2]
+    wave = voice.synthesize(text, "1", speed=2, sentence_pause=0.6, paragraph_pause=4)
+    assert silences(wave, 16000) == [0.3, 2, 1.5, 1.25, 2]
+    for tag in ('<break time="61s"/>', "<break/>"):
+        with pytest.raises(UserError, match="is no pause"):
+            voice.stream(f"Yes. {tag}", "1")
+
+
+@pytest.mark.parametrize("level", [1.0, 1e-4])
+def test_loudness_agrees_with_the_standards_reference_tone(level):
+    """BS.1770: a sine of 997 Hz at full scale reads -3.01 LUFS."""
+    tone = level * np.sin(2 * np.pi * 997 * np.arange(4000, dtype=np.float32) / 22050)
+    assert 20 * np.log10(level * gain_for_loudness(tone, 22050, -23.01)) == pytest.approx(-20, abs=0.2)
+
+
+def test_a_loudness_target_moves_the_level(voice):
+    quiet, loud = (voice.synthesize(TEXT, "1", loudness=target).std() for target in (-40, -30))
+    assert 20 * np.log10(loud / quiet) == pytest.approx(10, abs=0.01)
+
+
+def test_text_and_audio_pass_through_pipes(vits_run, voice, monkeypatch, capsysbinary):
+    monkeypatch.setattr("sys.stdin", io.TextIOWrapper(io.BytesIO("Yes. Go on. “é”".encode("cp1252"))))
+    assert command("synthesize", f"voice={vits_run}", "text_file=-", "speaker=1", "out=-") == 0
+    with wave_files.open(io.BytesIO(capsysbinary.readouterr().out)) as piped:
+        samples = np.frombuffer(piped.readframes(10**6), "<i2") / 32768
+        assert piped.getframerate() == 16000
+    np.testing.assert_allclose(samples, voice.synthesize("Yes. Go on. “é”", "1"), atol=1e-4)
+
+
+def test_a_text_or_a_recording_past_its_limit_is_refused_before_any_speech(voice, tmp_path, capsys):
+    with pytest.raises(UserError, match="over 1,000,000 characters"):
+        voice.stream("Go on. " * 150_000, "1")
+    with (tmp_path / "huge.txt").open("wb") as file:
+        file.truncate(2**33)
+    assert command("synthesize", f"voice={tmp_path}", f"text_file={tmp_path}/huge.txt") == 2
+    assert "over 1,000,000 characters" in capsys.readouterr().err
+    soundfile.write(tmp_path / "long.flac", np.zeros(3_700_000, np.int16), 1000)
+    with pytest.raises(UserError, match="lasts 62 minutes"):
+        voice.convert(tmp_path / "long.flac", "1", "2")
+
+
+@pytest.mark.parametrize(("seconds", "rate"), [(26, 8000), (26.01, 8000), (115.3, 8000), (50, 11025)])
+def test_a_long_recording_is_converted_in_short_windows_that_join_exactly(tmp_path, seconds, rate):
+    time = np.arange(round(seconds * rate)) / rate
+    soundfile.write(tmp_path / "a.wav", 0.5 * np.sin(40 * time**1.5) * (abs(time - 75) > 20), rate, "FLOAT")
+    windows, shares = [], []
+
+    def convert(wave):
+        windows.append(len(wave))
+        return -wave[: len(wave) // 256 * 256]
+
+    joined = np.concatenate(list(converted_in_windows(tmp_path / "a.wav", 8000, convert, shares.append)))
+    whole = read_audio(tmp_path / "a.wav", 8000)
+    assert max(windows) == 26 * 8000
+    assert (len(whole) - len(joined), shares[-1]) == (pytest.approx(128, abs=128), 1)
+    np.testing.assert_allclose(joined, -whole[: len(joined)], atol=1e-4)
+
+
+def test_a_run_speaks_its_own_weights_and_not_those_of_the_voice_it_began_in(vits_run, tmp_path):
+    run = shutil.copytree(vits_run, tmp_path / "run")
+    untrained_voice("vits_ms", ["size=tiny"], ["old"], TEXT).save(run)
+    assert (Voice.load(run).speakers, Voice.load(run / "voice.json").speakers) == (["1", "2", "3"], ["old"])
+
+
+def test_a_checkpoint_is_chosen_by_its_step_and_not_its_name(vits_run, tmp_path):
+    contents = read_checkpoint(vits_run / "checkpoints/step_00000004.ckpt")
+    for name, step in ("step_00000006", 6), ("step_2_good", 2), ("best", 9):
+        contents["global_step"] = contents["voice"]["step"] = step
+        write_checkpoint(tmp_path / f"checkpoints/{name}.ckpt", contents)
+        assert open_voice(str(tmp_path), for_training=True).description.step == max(step, 6)
+        assert Voice.load(tmp_path).description.step == max(step, 6)
+
+
+def test_names_stay_text_in_an_evaluation_and_none_is_taken_for_the_total(tmp_path, capsys):
+    names = ["(all)", "\x1b[2J[bold]<i>"]
+    manifest = simple_corpus(tmp_path, clips=4, speakers=names)
+    untrained_voice("vits_ms", ["size=tiny"], names, "One, two. Hello").save(tmp_path / "v")
+    settings = f"voice={tmp_path}/v", f"data.path={manifest}", "recognizer=null", f"report={tmp_path}/r.json"
+    assert command("evaluate", *settings) == 0
+    assert command("synthesize", settings[0], "text=Hello") == 2
+    printed, page = "".join(capsys.readouterr()), (tmp_path / "r.html").read_text()
+    assert re.findall(r"\(all\) \| +(\d+)", printed) == ["2", "4"]
+    assert "\\x1b[2J[bold]<i>" in printed
+    assert "\x1b" not in printed + page
+    assert "[bold]&lt;i&gt;" in page

@@ -1,0 +1,62 @@
+"""What docs/api.md offers, and that importing it leaves the interpreter as it was."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+from pkgutil import resolve_name
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+# Libraries set up their own loggers and filters, so each change is charged to the module whose code made it.
+IMPORT_ALL = """
+import logging, pkgutil, sys, warnings
+from importlib import import_module
+
+def watch(frame, event, argument):
+    setters = ("simplefilter", "filterwarnings", "resetwarnings", "captureWarnings", "basicConfig", "setLevel",
+               "addHandler", "addFilter", "disable", "setLoggerClass", "addLevelName")
+    if event == "call" and frame.f_code.co_name in setters and frame.f_globals["__name__"] in ("logging", "warnings"):
+        if (caller := frame.f_back.f_globals["__name__"]).startswith("tts_trainer"):
+            print(caller, "calls", frame.f_code.co_name)
+
+def state():
+    ours = logging.getLogger("tts_trainer")
+    return logging.root.level, *logging.root.handlers, warnings.showwarning, ours.level, ours.propagate, *ours.handlers
+
+before = state()
+sys.settrace(watch)
+import tts_trainer
+for found in pkgutil.walk_packages(tts_trainer.__path__, "tts_trainer."):
+    try:
+        import_module(found.name)
+    except ModuleNotFoundError as error:
+        assert not error.name.startswith("tts_trainer"), error
+assert state() == before, state()
+"""
+
+
+def listed_names():
+    """A row's first cell is a module, and its second holds names in it."""
+    rows = re.findall(r"^\| `(tts_trainer[\w.]*)` \|([^|]*)\|", (ROOT / "docs/api.md").read_text(), re.MULTILINE)
+    return [f"{module}:{name}" for module, cell in rows for name in re.findall(r"`([\w.]+)", cell)]
+
+
+def test_every_listed_name_imports():
+    names = listed_names()
+    assert {"tts_trainer:Voice", "tts_trainer:train", "tts_trainer.contract:Objective"} <= set(names)
+    for name in names:
+        resolve_name(name)
+
+
+def test_the_packages_own_names_are_listed():
+    import tts_trainer
+
+    assert {f"tts_trainer:{name}" for name in tts_trainer.__all__} <= set(listed_names())
+
+
+@pytest.mark.long
+def test_importing_changes_no_logging_or_warning_state():
+    result = subprocess.run([sys.executable, "-c", IMPORT_ALL], cwd=ROOT, capture_output=True, text=True)
+    assert (result.returncode, result.stdout) == (0, ""), result.stderr
