@@ -2,11 +2,12 @@
 
 import logging
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import NamedTuple
 
-from tts_trainer.data.check.findings import Findings
-from tts_trainer.data.check.measuring import transcribe_texts
+from tts_trainer.data.check.findings import POLICY, Findings
+from tts_trainer.data.check.reading import read_texts
 from tts_trainer.data.demo import demo_corpus
 from tts_trainer.data.manifests.decoding import read_lines
 from tts_trainer.data.manifests.listing import ReadOptions
@@ -21,7 +22,7 @@ logger = logging.getLogger(__name__)
 class Passage(NamedTuple):
     place: str  # file and line
     text: str
-    sentences: list[str]  # as symbols
+    sentences: list[Sequence[str]]  # as symbols
 
 
 def read_passages(
@@ -29,21 +30,25 @@ def read_passages(
 ) -> list[Passage]:
     """The lines of `paths`, or else the demo corpus's transcripts. A line over `max_tokens` is cut into sentences."""
     lines = dict(_demo_lines(data) if not paths else (item for path in paths for item in _lines(path, data, tokenizer)))
-    transcriptions = transcribe_texts(lines.values(), tokenizer, data.cache_path, list(map(str, paths)))
+    texts = [(text, tokenizer.language) for text in lines.values()]
+    readings = read_texts(texts, tokenizer, data.cache_path, list(map(str, paths)))
 
-    def fits(sentences: list[str]) -> bool:
+    def fits(sentences: list[Sequence[str]]) -> bool:
         return bool(sentences) and (max_tokens is None or tokenizer.token_count(sentences) <= max_tokens)
 
     passages, lost = [], []
     for place, text in lines.items():
-        sentences = [tokenizer.spell(sentence) for sentence in transcriptions[text].sentences]
+        reading = readings[text, tokenizer.language]
+        sentences = [tokenizer.spell(sentence) for sentence in reading.sentences]
+        sound = "\ufffd" not in text and all(POLICY[fault.code][0] != "excluded" for fault in reading.faults)
         pieces = [sentences] if fits(sentences) or not sentences else [[sentence] for sentence in sentences]
         for piece in pieces:
-            if fits(piece) and "\ufffd" not in text and set(tokenizer.reserved).isdisjoint("".join(piece)):
+            if fits(piece) and sound and set(tokenizer.reserved).isdisjoint(chain(*piece)):
                 passages.append(Passage(place, text, piece))
             else:
                 lost.append(place)
-    _account(passages, lost, f"have no words, over {max_tokens} tokens, or a damaged or reserved character", paths)
+    fault = f"have no words, over {max_tokens} tokens, or a damaged, reserved or unreadable character"
+    _account(passages, lost, fault, paths)
     return passages
 
 
@@ -51,7 +56,7 @@ def read_extra_texts(path: Path, data: DataSettings, tokenizer: Tokenizer, max_t
     """The tokens of the texts that hold only the voice's symbols."""
     known, kept, lost = set(tokenizer.symbols), [], []
     for passage in read_passages([path], data, tokenizer, max_tokens):
-        if known.issuperset("".join(passage.sentences)):
+        if known.issuperset(chain(*passage.sentences)):
             kept.append(passage)
         else:
             lost.append(passage.place)

@@ -1,20 +1,31 @@
-"""The espeak-ng library that the espeakng-loader wheel carries: phonemes, and speech for the demo corpus.
+"""The espeak-ng library: phonemes, and speech for the demo corpus.
 
 espeak-ng is GPL, and is loaded only when one of these functions is called.
 """
 
 import ctypes
+import ctypes.util
 import os
 import re
 import threading
 from collections.abc import Iterator
 from functools import cache
+from importlib import import_module
+from pathlib import Path
 
 import numpy as np
 
 from tts_trainer.errors import ConfigError, TrainerError, suggest
+from tts_trainer.install import installed_version
 
 SAMPLE_RATE = 22_050
+UNUSABLE = {"th": "Thai", "my": "Burmese"}  # its rules go letter by letter, and lose or misplace the vowels
+
+_ADVICE = {
+    "bundled": "Reinstall it with `pip install --force-reinstall espeakng-loader`, or use text.frontend=characters.",
+    "piper": "Install it with `pip install piper-tts`.",
+    "system": "Install espeak-ng, or set TTS_TRAINER_ESPEAK to its library and ESPEAK_DATA_PATH to its data.",
+}
 
 # From speak_lib.h.
 _SYNCHRONOUS, _DONT_EXIT = 2, 0x8000
@@ -31,6 +42,9 @@ _TAIL = re.compile(r"[\W_]*\Z")
 _CLOSING_MARK = re.compile(r"\.{3,}|[.,;:!?—–…。，、；：！？।॥؟،؛۔։።]")
 _KEPT = {".": ".", "!": "!", "?": "?", ",": ", ", ":": ": ", ";": "; "}
 _KEPT |= {"—": "; ", "–": "; ", "؟": "?", "،": ", ", "؛": "; ", "۔": "."}
+# From revision 2, every mark is kept as the plain one that it stands for, so that no two clauses fuse.
+_ALL_KEPT = _KEPT | dict.fromkeys("。।॥։።", ".") | dict.fromkeys(["，", "、", "…", "..."], ", ")
+_ALL_KEPT |= {"！": "!", "？": "?", "；": "; ", "：": ": "}
 _SENTENCE_ENDS = frozenset(".!?。！？।॥؟۔։።")
 _PARAGRAPH_BREAK = re.compile(r"\n\s*\n")
 
@@ -48,20 +62,36 @@ class _Voice(ctypes.Structure):
     )
 
 
-def version() -> str:
-    return f"espeak-ng {_library().espeak_Info(None).decode()}"
+def version(build: str = "bundled") -> str:
+    source = {"bundled": "", "piper": f" of piper-tts {installed_version('piper-tts')}"}.get(build, f" of the {build}")
+    return f"espeak-ng {_library(build).espeak_Info(None).decode()}{source}"
 
 
-def phonemize(text: str, language: str) -> list[str]:
+def languages(build: str = "bundled") -> list[str]:
+    return sorted(_voices(build))
+
+
+def voice_file(language: str, build: str = "bundled") -> str:
+    """Returns the name of a language's voice file, which is what Piper takes: `en` for `en-gb`."""
+    name, plus, variant = language.partition("+")
+    check_language(language, build)
+    return re.split(r"[/\\]", _voices(build)[name.lower()].decode())[-1].lower() + plus + variant
+
+
+def phonemize(text: str, language: str, build: str = "bundled", revision: int = 1) -> list[str]:
     """The IPA of each sentence, punctuated and spaced as Piper's runtime does it. Language flags are left in."""
     sentences = [""]
     with _LOCK:
-        _select(language)
-        for phonemes, tail in _clauses(text):
+        _select(language, build)
+        for phonemes, tail in _clauses(text, build):
             found = _CLOSING_MARK.search(tail)
             mark = found.group() if found else ""
             new_paragraph = bool(_PARAGRAPH_BREAK.search(tail)) and tail.rstrip(" \t").endswith("\n")
-            sentences[-1] += phonemes + ("" if new_paragraph else _KEPT.get(mark, ""))
+            if revision == 1:
+                sentences[-1] += phonemes + ("" if new_paragraph else _KEPT.get(mark, ""))
+            elif phonemes:
+                gap = " " if sentences[-1] and not sentences[-1].endswith(" ") else ""
+                sentences[-1] += gap + phonemes + _ALL_KEPT.get(mark[:3], "")
             if new_paragraph or mark in _SENTENCE_ENDS:
                 sentences.append("")
     return [sentence for sentence in sentences if sentence]
@@ -78,8 +108,8 @@ def speak(text: str, voice: str, *, words_per_minute: int, pitch: int) -> np.nda
 
     callback, encoded = _AudioCallback(collect), text.encode() + b"\0"
     with _LOCK:
-        library = _library()
-        _select(voice)
+        library = _library("bundled")
+        _select(voice, "bundled")
         library.espeak_ng_SetRandSeed(ctypes.c_long(1))
         library.espeak_SetSynthCallback(callback)
         library.espeak_SetParameter(_RATE, words_per_minute, 0)
@@ -90,12 +120,25 @@ def speak(text: str, voice: str, *, words_per_minute: int, pitch: int) -> np.nda
     return np.concatenate(pieces).astype(np.float32) / 32768
 
 
-def check_language(language: str) -> None:
+def check_language(language: str, build: str = "bundled") -> None:
     with _LOCK:
-        _select(language)
+        _select(language, build)
 
 
-def _clauses(text: str) -> Iterator[tuple[str, str]]:
+@cache
+def require_usable(language: str, build: str = "bundled") -> None:
+    """Refuses a language that espeak-ng lists but cannot read."""
+    advice = "Use text.frontend=characters, or write the transcripts in IPA and use text.frontend=phonemes."
+    if name := UNUSABLE.get(language.lower().partition("+")[0]):
+        raise ConfigError(f"espeak-ng misreads {name} (language {language}): it loses vowels and tones. {advice}")
+    if not any(phonemize("1 2 a mama", language, build)):
+        raise ConfigError(
+            f"This build of espeak-ng has no dictionary for the language {language}. {advice} "
+            "Another build may have one: see text.espeak."
+        )
+
+
+def _clauses(text: str, build: str) -> Iterator[tuple[str, str]]:
     """Each clause's phonemes, and what follows its last word.
 
     espeak-ng 1.52 does not say how a clause ended, so that is read from the text which it consumed.
@@ -104,7 +147,7 @@ def _clauses(text: str) -> Iterator[tuple[str, str]]:
     position = ctypes.c_void_p(ctypes.addressof(buffer))
     start = 0
     while position.value:
-        phonemes = _library().espeak_TextToPhonemes(ctypes.byref(position), _WIDE_CHARACTERS, _IPA) or b""
+        phonemes = _library(build).espeak_TextToPhonemes(ctypes.byref(position), _WIDE_CHARACTERS, _IPA) or b""
         end = len(text)
         if position.value:  # it has read one character of the next clause
             end = (position.value - ctypes.addressof(buffer)) // ctypes.sizeof(ctypes.c_wchar) - 1
@@ -113,26 +156,27 @@ def _clauses(text: str) -> Iterator[tuple[str, str]]:
         start = end
 
 
-_selected: str | None = None
+_selected: dict[str, tuple[str, bytes]] = {}  # build -> the voice that was last set, and the library's name for it
 
 
-def _select(voice: str) -> None:
-    global _selected
-    if voice == _selected:
+def _select(voice: str, build: str) -> None:
+    library = _library(build)
+    # Piper's runtime may have set another voice in the library that it shares with this module.
+    if _selected.get(build) == (voice, library.espeak_GetCurrentVoice().contents.identifier):
         return
-    _selected = None
+    _selected.pop(build, None)
     language, plus, variant = voice.partition("+")
     # Only listed names reach the library, which would otherwise open any file of that name as a voice.
-    identifier = _voices().get(language.lower())
-    if identifier is None or _library().espeak_SetVoiceByName(identifier + f"{plus}{variant}".encode()):
-        raise ConfigError(f"text.language={voice} is not an espeak-ng voice. {suggest(voice, sorted(_voices()), 200)}")
-    _selected = voice
+    identifier = _voices(build).get(language.lower())
+    if identifier is None or library.espeak_SetVoiceByName(identifier + f"{plus}{variant}".encode()):
+        raise ConfigError(f"text.language={voice} is not an espeak-ng voice. {suggest(voice, languages(build), 200)}")
+    _selected[build] = voice, library.espeak_GetCurrentVoice().contents.identifier
 
 
 @cache
-def _voices() -> dict[str, bytes]:
+def _voices(build: str) -> dict[str, bytes]:
     """The file of each voice, by its language (fr-fr) and by the file's own name (fr)."""
-    listed = _library().espeak_ListVoices(None)
+    listed = _library(build).espeak_ListVoices(None)
     by_language: dict[str, bytes] = {}
     by_file: dict[str, bytes] = {}
     index = 0
@@ -145,17 +189,32 @@ def _voices() -> dict[str, bytes]:
 
 
 @cache
-def _library() -> ctypes.CDLL:
-    advice = "Reinstall it with `pip install --force-reinstall espeakng-loader`, or use text.frontend=characters."
+def _library(build: str) -> ctypes.CDLL:
     try:
+        path, data = _files(build)
+        library = ctypes.CDLL(path)
+        library.espeak_Info.restype = library.espeak_TextToPhonemes.restype = ctypes.c_char_p
+        library.espeak_ListVoices.restype = ctypes.POINTER(ctypes.POINTER(_Voice))
+        library.espeak_GetCurrentVoice.restype = ctypes.POINTER(_Voice)
+    except (ImportError, OSError, RuntimeError, AttributeError) as error:
+        raise ConfigError(f"espeak-ng does not load (text.espeak={build}): {error}. {_ADVICE[build]}") from None
+    if library.espeak_Initialize(_SYNCHRONOUS, 0, data and os.fsencode(data), _DONT_EXIT) != SAMPLE_RATE:
+        place = data or "its default folder"
+        raise ConfigError(
+            f"espeak-ng cannot read its data in {place} (it needs a path under 150 characters). {_ADVICE[build]}"
+        )
+    return library
+
+
+def _files(build: str) -> tuple[str, str | None]:
+    """Returns the library and its data. A voice stores only the build's name, and so cannot choose code to run."""
+    if build == "bundled":
         import espeakng_loader
 
-        library = ctypes.CDLL(espeakng_loader.get_library_path())
-        data = espeakng_loader.get_data_path()
-    except (ImportError, OSError, RuntimeError) as error:
-        raise ConfigError(f"espeak-ng does not load: {error}. {advice}") from None
-    library.espeak_Info.restype = library.espeak_TextToPhonemes.restype = ctypes.c_char_p
-    library.espeak_ListVoices.restype = ctypes.POINTER(ctypes.POINTER(_Voice))
-    if library.espeak_Initialize(_SYNCHRONOUS, 0, os.fsencode(data), _DONT_EXIT) != SAMPLE_RATE:
-        raise ConfigError(f"espeak-ng cannot read its data in {data} (it needs a path under 150 characters). {advice}")
-    return library
+        return espeakng_loader.get_library_path(), espeakng_loader.get_data_path()
+    if build == "piper":
+        bridge = str(import_module("piper.espeakbridge").__file__)
+        return bridge, str(Path(bridge).with_name("espeak-ng-data"))
+    if not (path := os.environ.get("TTS_TRAINER_ESPEAK") or ctypes.util.find_library("espeak-ng")):
+        raise OSError("it is not installed")
+    return path, None

@@ -1,8 +1,10 @@
-"""From a text to its symbols, sentence by sentence. A symbol is one NFD code point."""
+"""What a front end is and returns. A sentence is a string of NFD code points, or a list of longer symbols."""
 
 import re
 import unicodedata
-from typing import NamedTuple
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
 
 from tts_trainer.text import espeak
 from tts_trainer.text.settings import Frontend
@@ -17,20 +19,60 @@ _SENTENCE_BREAK = re.compile(r"(?<=[.!?।؟])\s+|(?<=[.!?][\"”’'»)])\s+|(?
 
 
 class Transcription(NamedTuple):
-    sentences: list[str]
+    sentences: list[Any]
     switches: list[str]  # the languages whose flags, such as (en), were taken out
 
 
+class Fault(NamedTuple):
+    """Something in a text that is not read as a person would read it."""
+
+    code: str  # of the corpus check's finding
+    cause: str
+
+    @classmethod
+    def about(cls, code: str, words: Iterable[str], predicate: str) -> "Fault":
+        return cls(code, f"{' '.join(dict.fromkeys(words))[:60]!r} {predicate}")
+
+
+class Reading(NamedTuple):
+    sentences: list[Sequence[str]]
+    switches: list[str]
+    faults: list[Fault]
+
+
+class TextFrontend(ABC):
+    """The base of a front end of one's own. Its constructor's arguments come from the config, and are stored."""
+
+    version: str | None = None  # if set, readings are cached until it changes
+
+    @abstractmethod
+    def sentences(self, text: str, language: str) -> Sequence[Sequence[str]]:
+        """Returns the symbols of each sentence. A symbol may have several characters, such as `AH0`."""
+
+
 def transcribe(text: str, frontend: Frontend, language: str) -> Transcription:
-    """With espeak, a text that is IPA already is kept: phonemising it again would spell out its letters."""
-    text = _CONTROL.sub(" ", _INVISIBLE.sub("", text))
+    """Returns the reading of revision 1. With espeak, a text that is IPA already is kept, or it would be spelt out."""
+    text = without_controls(text)
     if frontend == "characters":
-        return Transcription(_split(text.lower()), [])
+        return Transcription(split_sentences(text.lower()), [])
     if frontend == "phonemes" or is_phonemes(text):
-        return Transcription(_split(_LANGUAGE_FLAG.sub("", text)), _switches(text, language))
+        return Transcription(split_sentences(without_flags(text)), language_switches(text, language))
     flagged = espeak.phonemize(unicodedata.normalize("NFC", text), language)
-    sentences = [unicodedata.normalize("NFD", _LANGUAGE_FLAG.sub("", sentence)) for sentence in flagged]
-    return Transcription([s for s in sentences if is_pronounceable(s)], _switches("".join(flagged), language))
+    sentences = [unicodedata.normalize("NFD", without_flags(sentence)) for sentence in flagged]
+    return Transcription([s for s in sentences if is_pronounceable(s)], language_switches("".join(flagged), language))
+
+
+def without_controls(text: str) -> str:
+    return _CONTROL.sub(" ", _INVISIBLE.sub("", text))
+
+
+def without_flags(phonemes: str) -> str:
+    return _LANGUAGE_FLAG.sub("", phonemes)
+
+
+def written(sentences: Iterable[Sequence[str]]) -> str:
+    """Returns the sentences as one string. Spaces separate them, and symbols of several characters."""
+    return " ".join(sentence if isinstance(sentence, str) else " ".join(sentence) for sentence in sentences)
 
 
 def has_phonemes(text: str) -> bool:
@@ -42,11 +84,11 @@ def is_phonemes(text: str) -> bool:
     return has_phonemes(text) and not _CAPITAL.search(text)
 
 
-def is_pronounceable(symbols: str) -> bool:
-    return any(symbol.isalnum() and symbol not in "ˈˌː" for symbol in symbols)
+def is_pronounceable(symbols: Sequence[str]) -> bool:
+    return any(letter.isalnum() and letter not in "ˈˌː" for symbol in symbols for letter in symbol)
 
 
-def _split(text: str) -> list[str]:
+def split_sentences(text: str) -> list[str]:
     sentences: list[str] = []
     for piece in _SENTENCE_BREAK.split(unicodedata.normalize("NFD", text)):
         piece = " ".join(piece.split())
@@ -57,6 +99,6 @@ def _split(text: str) -> list[str]:
     return sentences
 
 
-def _switches(phonemes: str, language: str) -> list[str]:
+def language_switches(phonemes: str, language: str) -> list[str]:
     flags = list(dict.fromkeys(_LANGUAGE_FLAG.findall(phonemes)))
     return [flag for flag in flags if flag != language] or flags

@@ -1,23 +1,89 @@
 """The `text` section of the config. The defaults are in conf/text/default.yaml."""
 
-from dataclasses import dataclass
-from typing import Literal, get_args
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, Literal, get_args
 
 from tts_trainer.errors import ConfigError, suggest
 
-Frontend = Literal["espeak", "characters", "phonemes"]
+Frontend = Literal["espeak", "japanese", "mandarin", "characters", "phonemes"]
 Convention = Literal["piper", "blanks", "boundaries"]
+Build = Literal["bundled", "piper", "system"]
+
+AUTO = "auto"
+TARGET = "_target_"
+DEFAULT_LANGUAGE = "en-us"
+PHONETIC = ("espeak", "japanese", "mandarin")  # the front ends that the language chooses among
+REVISION = 2  # raise it when a text that a voice may have been trained on gets other symbols, and keep the old reading
 
 
 @dataclass(frozen=True)
 class TextSettings:
-    frontend: Frontend
+    frontend: str | dict[str, Any]  # a name, a class path, or a class path as `_target_` with its arguments
     language: str
     convention: Convention
+    revision: int | Literal["auto"] = 1
+    lexicon: str | None = None
+    espeak: str = "bundled"
 
     def __post_init__(self) -> None:
-        for key, choices in (("frontend", get_args(Frontend)), ("convention", get_args(Convention))):
-            if (value := getattr(self, key)) not in choices:
-                raise ConfigError(f"text.{key}={value} is unknown. {suggest(str(value), choices)}")
+        choices = {"convention": get_args(Convention), "espeak": (AUTO, *get_args(Build))}
+        if isinstance(self.frontend, str) and "." not in self.frontend:
+            choices["frontend"] = (AUTO, *get_args(Frontend))
+        elif "." not in self.frontend_name:
+            raise ConfigError(f"text.frontend needs the path of a class, as in {{{TARGET}: my_module.MyFrontend}}.")
+        for key, known in choices.items():
+            if (value := getattr(self, key)) not in known:
+                raise ConfigError(f"text.{key}={value} is unknown. {suggest(str(value), known)}")
+        if self.revision not in (AUTO, *range(1, REVISION + 1)):
+            raise ConfigError(
+                f"text.revision={self.revision} is unknown: this release has 1 to {REVISION}. "
+                "If a voice asks for it, upgrade tts_trainer."
+            )
         if not self.language.strip():
             raise ConfigError("text.language is empty. Give an espeak-ng voice name, such as text.language=en-us.")
+
+    @property
+    def frontend_name(self) -> str:
+        return self.frontend if isinstance(self.frontend, str) else str(self.frontend.get(TARGET))
+
+    @property
+    def frontend_options(self) -> dict[str, Any]:
+        return {} if isinstance(self.frontend, str) else {k: v for k, v in self.frontend.items() if k != TARGET}
+
+    def settled(self, base: Mapping[str, Any] | None = None) -> TextSettings:
+        """Returns the settings with each `auto` replaced: from `base`, a voice's stored tokenizer, or by default."""
+        base = base or {}
+        language = base.get("language", DEFAULT_LANGUAGE) if self.language == AUTO else self.language
+        # An imported espeak voice was read by other software, so it has no reading of ours to keep.
+        read_here = base and (base["frontend"] != "espeak" or base.get("phonemizer"))
+        inherited: dict[str, Any] = {
+            "revision": base.get("revision", 1) if read_here else REVISION,
+            "espeak": base.get("espeak", "bundled"),
+        }
+        return replace(
+            self,
+            frontend=_inherited_frontend(base, language) if self.frontend == AUTO else self.frontend,
+            language=language,
+            **{key: value for key, value in inherited.items() if getattr(self, key) == AUTO},
+        )
+
+
+def default_frontend(language: str) -> str:
+    code = language.lower().replace("_", "-").partition("+")[0]
+    if code.partition("-")[0] == "ja":
+        return "japanese"
+    return "mandarin" if code in ("cmn", "zh", "zh-cn", "zh-tw") else "espeak"
+
+
+def _inherited_frontend(base: Mapping[str, Any], language: str) -> str:
+    if not base or (base["frontend"] in PHONETIC and language != base["language"]):
+        return default_frontend(language)
+    if base["frontend"] not in get_args(Frontend):
+        raise ConfigError(
+            f"The voice names the front end {base['frontend']}, and loading never runs code that a file chooses. "
+            f"If you trust that class, add text.frontend={base['frontend']}"
+        )
+    return str(base["frontend"])

@@ -5,15 +5,18 @@ from __future__ import annotations
 import logging
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from pathlib import Path
+from typing import Any, get_args
 
+from tts_trainer.build import Resolver, import_class
 from tts_trainer.errors import DataError
-from tts_trainer.text import espeak
-from tts_trainer.text.frontends import Transcription, is_pronounceable, transcribe
-from tts_trainer.text.settings import Convention, Frontend, TextSettings
+from tts_trainer.text.frontends import Transcription, is_pronounceable
+from tts_trainer.text.lexicon import read_lexicon
+from tts_trainer.text.reader import Reader
+from tts_trainer.text.settings import TARGET, Convention, Frontend, TextSettings
 
 logger = logging.getLogger(__name__)
 
@@ -26,34 +29,87 @@ _RESERVED = {"piper": "_^$", "blanks": "_", "boundaries": "$"}
 _CUTS = (re.compile(r"[,;:—…]\s|[，、；：]"), re.compile(r"\s"))
 
 
+class NothingToSay(DataError):
+    """A text has no words."""
+
+
 @dataclass(frozen=True)
 class Tokenizer:
-    frontend: Frontend
+    frontend: str  # a name, or the path of a class of one's own
     language: str
     convention: Convention
     symbols: tuple[str, ...]  # a symbol's position is its id; of duplicates, the last counts
     phonemizer: str | None = None  # the name and version of what made the training phonemes
+    revision: int = 1
+    espeak: str = "bundled"
+    lexicon: Mapping[str, str] = field(default_factory=dict, hash=False)
+    options: Mapping[str, Any] = field(default_factory=dict, hash=False)  # of a front end of one's own
 
     @classmethod
     def new(cls, settings: TextSettings, symbols: Sequence[str] = ()) -> Tokenizer:
-        """A tokenizer with a given table, or else with only the reserved symbols and the space."""
-        phonemizer = None
-        if settings.frontend == "espeak":
-            espeak.check_language(settings.language)
-            phonemizer = espeak.version()
+        """Returns a tokenizer with a given table, or else with only the reserved symbols and the space."""
+        settings = settings.settled()
+        if settings.frontend_name not in get_args(Frontend):
+            import_class(settings.frontend_name)
         table = tuple(symbols or _RESERVED[settings.convention] + " ")
-        return cls(settings.frontend, settings.language, settings.convention, table, phonemizer)
+        tokenizer = cls._of(settings, table).with_lexicon(settings.lexicon)
+        return replace(tokenizer, phonemizer=tokenizer.reader.version(settings.language))
 
     @classmethod
-    def from_dict(cls, values: Mapping[str, Any]) -> Tokenizer:
+    def starting(cls, settings: TextSettings, base: Tokenizer | None) -> Tokenizer:
+        """Returns a run's tokenizer. It keeps the table, convention and lexicon of `base`, and what `auto` inherits."""
+        if base is None:
+            return cls.new(settings)
+        settings = replace(settings.settled(base.to_dict()), convention=base.convention)
+        if settings.frontend == base.frontend and base.options:
+            settings = replace(settings, frontend=base.settings.frontend)
+        if settings.lexicon and base.lexicon and not Path(settings.lexicon).expanduser().exists():
+            logger.warning("The lexicon %s is missing, so the voice's stored copy is used.", settings.lexicon)
+            settings = replace(settings, lexicon=None)
+        tokenizer = cls.new(settings, base.symbols)
+        return replace(tokenizer, lexicon={**base.lexicon, **tokenizer.lexicon})
+
+    @classmethod
+    def from_dict(cls, values: Mapping[str, Any], resolve: Resolver | None = None) -> Tokenizer:
+        """Never imports a front end of one's own. `resolve` is asked whether such a class is allowed."""
         try:
-            settings = TextSettings(values["frontend"], values["language"], values["convention"])
-            return cls(**asdict(settings), symbols=tuple(values["symbols"]), phonemizer=values.get("phonemizer"))
-        except (KeyError, TypeError, AttributeError) as error:
+            name, options = values["frontend"], values.get("options")
+            later = {key: values[key] for key in ("revision", "espeak") if key in values}
+            frontend = {TARGET: name, **options} if options else name
+            settings = TextSettings(frontend, values["language"], values["convention"], **later)
+            tokenizer = cls._of(settings, tuple(values["symbols"]))
+            tokenizer = replace(tokenizer, phonemizer=values.get("phonemizer"), lexicon=dict(values.get("lexicon", ())))
+        except (KeyError, TypeError, AttributeError, ValueError) as error:
             raise DataError(f"The voice's symbol table is damaged ({error!r}). Restore it from a copy.") from None
+        if resolve and tokenizer.frontend not in get_args(Frontend):
+            resolve(tokenizer.frontend)
+        return tokenizer
+
+    @classmethod
+    def _of(cls, settings: TextSettings, symbols: tuple[str, ...]) -> Tokenizer:
+        first = settings.frontend_name, settings.language, settings.convention, symbols
+        return cls(*first, revision=int(settings.revision), espeak=settings.espeak, options=settings.frontend_options)
 
     def to_dict(self) -> dict[str, Any]:
-        return asdict(self) | {"symbols": list(self.symbols)}
+        """Leaves out the later fields where they have their defaults, so that an old voice is written as it was."""
+        plain = asdict(Tokenizer(self.frontend, self.language, self.convention, ()))
+        later = ("revision", "espeak", "lexicon", "options")
+        values = {key: value for key, value in asdict(self).items() if key not in later or value != plain[key]}
+        return values | {"symbols": list(self.symbols)}
+
+    @property
+    def settings(self) -> TextSettings:
+        """The settings that read as this does, apart from the lexicon."""
+        frontend = {TARGET: self.frontend, **self.options} if self.options else self.frontend
+        return TextSettings(frontend, self.language, self.convention, self.revision, espeak=self.espeak)
+
+    @cached_property
+    def reader(self) -> Reader:
+        return Reader(self.settings, self.lexicon)
+
+    def with_lexicon(self, lexicon: str | Path | Mapping[str, str] | None) -> Tokenizer:
+        """Returns a tokenizer with more entries, from a file or a mapping. They win over those that it has."""
+        return replace(self, lexicon={**self.lexicon, **read_lexicon(lexicon)}) if lexicon else self
 
     def extended(self, symbols: Iterable[str]) -> Tokenizer:
         """With a new row for each symbol that the table lacks. The other rows keep their ids."""
@@ -63,58 +119,70 @@ class Tokenizer:
     def reserved(self) -> tuple[str, ...]:
         return self.symbols[: len(_RESERVED[self.convention])]
 
-    def encode(self, text: str) -> list[int]:
+    def encode(self, text: str, language: str | None = None) -> list[int]:
         """The tokens of a whole text, as in training."""
-        return self.ids(self._known_sentences(text))
+        return self.ids(self._known_sentences(text, language, markup=False))
 
-    def sentences(self, text: str, max_tokens: int) -> list[list[int]]:
+    def sentences(self, text: str, max_tokens: int, language: str | None = None) -> list[list[int]]:
         """The tokens of each sentence of a text of any length. One over `max_tokens` is split further."""
         frame = self.token_count([""])
         most = (max_tokens - frame) // (self.token_count([" "]) - frame)
         if most < 1:
             raise ValueError(f"max_tokens={max_tokens} leaves no room for a symbol")
-        return [self.ids([piece]) for sentence in self._known_sentences(text) for piece in _cut(sentence, most)]
+        sentences = self._known_sentences(text, language, markup=True)
+        return [self.ids([piece]) for sentence in sentences for piece in _cut(sentence, most)]
 
-    def transcribe(self, text: str) -> Transcription:
+    def transcribe(self, text: str, language: str | None = None) -> Transcription:
         """The symbols of a text, whether or not the table has them."""
-        return transcribe(text, self.frontend, self.language)
+        reading = self.reader.read(text, language)
+        return Transcription(reading.sentences, reading.switches)
 
-    def spell(self, sentence: str) -> str:
+    def spell(self, sentence: Sequence[str]) -> Sequence[str]:
         """A transcribed sentence as this table writes it. The papers' tables have ç where Piper feeds c and a mark."""
+        if not isinstance(sentence, str):
+            return sentence
         for parts, whole in self._compositions:
             sentence = sentence.replace(parts, whole)
         return sentence
 
-    def ids(self, sentences: Sequence[str]) -> list[int]:
+    def ids(self, sentences: Sequence[Sequence[str]]) -> list[int]:
         """The tokens of sentences whose symbols are all in the table."""
         if self.convention == "piper":
             return [token for sentence in sentences for token in (BOS, *self._with_blanks(sentence), EOS)]
-        joined = self._separator.join(sentences)
+        joined = self._joined(sentences)
         if self.convention == "blanks":
             return self._with_blanks(joined)
         return [PAD, *(self._ids[symbol] for symbol in joined), PAD]
 
-    def token_count(self, sentences: Sequence[str]) -> int:
+    def token_count(self, sentences: Sequence[Sequence[str]]) -> int:
         """The length of `ids(sentences)`, which is known before the table is."""
         if self.convention == "piper":
             return sum(2 * len(sentence) + 3 for sentence in sentences)
-        count = len(self._separator.join(sentences))
+        count = len(self._joined(sentences))
         return 2 * count + 1 if self.convention == "blanks" else count + 2
 
-    def _with_blanks(self, symbols: str) -> list[int]:
+    def _joined(self, sentences: Sequence[Sequence[str]]) -> list[str]:
+        return [symbol for sentence in sentences for symbol in (*self._separator, *sentence)][len(self._separator) :]
+
+    def _with_blanks(self, symbols: Sequence[str]) -> list[int]:
         tokens = [PAD] * (2 * len(symbols) + 1)
         tokens[1::2] = map(self._ids.__getitem__, symbols)
         return tokens
 
-    def _known_sentences(self, text: str) -> list[str]:
-        sentences = [self.spell(sentence) for sentence in self.transcribe(text).sentences]
+    def _known_sentences(self, text: str, language: str | None, markup: bool) -> list[Sequence[str]]:
+        reading = self.reader.read(text, language, markup=markup)
+        sentences, faults = list(map(self.spell, reading.sentences)), " ".join(f.cause for f in reading.faults)
         unknown = sorted(set().union(*sentences) - self._ids.keys())
-        dropped = dict.fromkeys(map(ord, unknown))
-        known = [kept for sentence in sentences if is_pronounceable(kept := sentence.translate(dropped))]
+        known = [kept for sentence in sentences if is_pronounceable(kept := without_symbols(sentence, unknown))]
         names = ", ".join(map(describe_symbol, unknown))
+        if not known and faults:
+            raise DataError(f"There is nothing to say in {text[:80]!r}. {faults}")
         if not known:
             cause = f"this voice has none of its symbols ({names})" if unknown else "it has no words"
-            raise DataError(f"There is nothing to say in {text[:80]!r}: {cause}. Give a text in the voice's language.")
+            message = f"There is nothing to say in {text[:80]!r}: {cause}. Give a text in the voice's language."
+            raise DataError(message) if unknown else NothingToSay(message)
+        if faults:
+            logger.warning("Part of the text is not read right. %s", faults)
         if unknown:
             logger.warning("Left out symbols that this voice was not trained on: %s.", names)
         return known
@@ -134,16 +202,29 @@ class Tokenizer:
 
 
 def describe_symbol(symbol: str) -> str:
-    return f"{symbol!r} (U+{ord(symbol):04X})"
+    return f"{symbol!r} (U+{ord(symbol):04X})" if len(symbol) == 1 else repr(symbol)
 
 
-def _cut(sentence: str, most: int) -> Iterator[str]:
-    """Pieces of at most `most` symbols."""
-    while len(sentence) > most:
-        ends = ([match.end() for match in cut.finditer(sentence, most // 3, most + 1)] for cut in _CUTS)
-        end = next((found[-1] for found in ends if found), most)
-        piece, sentence = sentence[:end].rstrip()[:most], sentence[end:].lstrip()
+def without_symbols(sentence: Sequence[str], unwanted: Collection[str]) -> Sequence[str]:
+    kept = [symbol for symbol in sentence if symbol not in unwanted]
+    return "".join(kept) if isinstance(sentence, str) else kept
+
+
+def _cut(sentence: Sequence[str], most: int) -> Iterator[Sequence[str]]:
+    """Yields pieces of at most `most` symbols."""
+    outline = "".join(symbol if len(symbol) == 1 else "x" for symbol in sentence)  # a character for each symbol
+    start = 0
+    while start < len(outline):
+        end = len(outline)
+        if end - start > most:
+            window = start + most // 3, start + most + 1
+            ends = ([match.end() for match in cut.finditer(outline, *window)] for cut in _CUTS)
+            end = next((found[-1] for found in ends if found), start + most)
+            piece = sentence[start : start + min(most, len(outline[start:end].rstrip()))]
+        else:
+            piece = sentence[start:]
         if is_pronounceable(piece):
             yield piece
-    if is_pronounceable(sentence):
-        yield sentence
+        start = end
+        while outline[start : start + 1].isspace():
+            start += 1

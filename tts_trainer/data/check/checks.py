@@ -1,5 +1,6 @@
 """The checks on each row's audio and text, and on rows beside each other."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,8 +13,11 @@ from tts_trainer.data.cache import Facts
 from tts_trainer.data.check.findings import Findings, Row, quote
 from tts_trainer.data.manifests.listing import Listing
 from tts_trainer.data.settings import DataSettings
-from tts_trainer.text.frontends import Transcription, has_phonemes, is_phonemes, is_pronounceable
-from tts_trainer.text.tokenizer import Tokenizer, describe_symbol
+from tts_trainer.text.frontends import Reading, Transcription, has_phonemes, is_phonemes, is_pronounceable, written
+from tts_trainer.text.languages import code_of
+from tts_trainer.text.lexicon import MARKUP
+from tts_trainer.text.settings import REVISION
+from tts_trainer.text.tokenizer import Tokenizer, describe_symbol, without_symbols
 
 MAX_TEXT_LENGTH = 5_000
 
@@ -29,12 +33,17 @@ class Utterance:
 
     row: Row
     facts: Facts
-    sentences: list[str]  # as symbols
+    sentences: list[Sequence[str]]  # as symbols
     frames: int  # with the silence that it is padded with
+    language: str | None = None  # in which it was read
 
     @property
     def speaker(self) -> str:
         return self.row.speaker or ""
+
+    @property
+    def symbols(self) -> str:
+        return written(self.sentences)
 
     @property
     def rate(self) -> float:
@@ -42,10 +51,21 @@ class Utterance:
         return sum(map(len, self.sentences)) / self.facts.seconds
 
 
+def check_frontend(tokenizer: Tokenizer, base: Tokenizer | None, findings: Findings) -> None:
+    if base and (made := _frontend(base)) != _frontend(tokenizer):
+        cause = f"The base voice read its text with {made}, and this run uses {_frontend(tokenizer)}."
+        findings.general("other_frontend", cause)
+    if base and tokenizer.revision < REVISION and tokenizer.frontend == "espeak":
+        cause = f"The text is read by the rules of revision {tokenizer.revision}, as the voice was trained."
+        findings.general("old_reading", cause)
+    if tokenizer.frontend == "espeak" and code_of(tokenizer.language) == "cmn":
+        findings.general("merged_tones", "espeak-ng writes Mandarin's first and fourth tones alike.")
+
+
 def check_writing(listing: Listing, tokenizer: Tokenizer, findings: Findings) -> list[Row]:
     """The checks that need no phonemiser. Returns the rows whose text is worth transcribing."""
     rows = [row for row in listing.rows if row.text]
-    in_ipa = sum(is_phonemes(row.text) for row in rows) >= len(rows) / 2
+    in_ipa = sum(is_phonemes(_spelling(row, tokenizer)) for row in rows) >= len(rows) / 2
     if rows and in_ipa and tokenizer.frontend == "espeak":
         findings.general("phoneme_list", "The transcripts are IPA, and are taken as they are.", str(listing.path))
     sound = []
@@ -54,22 +74,29 @@ def check_writing(listing: Listing, tokenizer: Tokenizer, findings: Findings) ->
             findings.on_row(row, *fault)
         elif row.text:
             sound.append(row)
-            if tokenizer.frontend == "espeak" and row.language and not _same_language(row.language, tokenizer.language):
+            if tokenizer.frontend == "characters" and re.search(r"\d", row.text):
+                findings.on_row(row, "digits", f"Its transcript has digits: {quote(row.text)}.")
+            in_one_language = tokenizer.frontend == "espeak" and tokenizer.revision == 1
+            if in_one_language and row.language and not _same_language(row.language, tokenizer.language):
                 cause = f"It is marked {quote(row.language)}, and read as {tokenizer.language}."
                 findings.on_row(row, "other_language", cause)
     return sound
 
 
-def check_symbols(row: Row, said: Transcription, tokenizer: Tokenizer, findings: Findings) -> list[str]:
+def check_symbols(
+    row: Row, said: Transcription | Reading, tokenizer: Tokenizer, findings: Findings
+) -> list[Sequence[str]]:
     """The row's sentences, in the symbols that the model will get."""
     sentences = [tokenizer.spell(sentence) for sentence in said.sentences]
+    for fault in said.faults if isinstance(said, Reading) else ():
+        findings.on_row(row, *fault)
     if said.switches:
         findings.on_row(row, "language_switch", f"Flags for a switch to {', '.join(said.switches)} were taken out.")
     for symbol in tokenizer.reserved:
         if any(symbol in sentence for sentence in sentences):
             findings.on_row(row, "reserved_symbol", f"{describe_symbol(symbol)} is reserved, and was left out.")
-            sentences = [sentence.replace(symbol, "") for sentence in sentences]
-    if not any(map(is_pronounceable, sentences)):
+            sentences = [without_symbols(sentence, [symbol]) for sentence in sentences]
+    if not any(map(is_pronounceable, sentences)) and not (isinstance(said, Reading) and said.faults and row.excluded):
         findings.on_row(row, "nothing_to_pronounce", f"There is nothing to say in {quote(row.text)}.")
     return sentences
 
@@ -175,11 +202,24 @@ def _writing_fault(row: Row, tokenizer: Tokenizer, in_ipa: bool) -> tuple[str, s
         # A short word such as "no" is the same in both.
         spelt = not has_phonemes(text) and (not in_ipa or text != text.lower() or len(text.split()) > 3)
         return ("text_as_phonemes", f"Its transcript is not IPA: {quote(text)}.") if spelt else None
+    text = _spelling(row, tokenizer)
     if tokenizer.frontend == "espeak" and has_phonemes(text) and not is_phonemes(text):
         return "phonemes_as_text", f"Its transcript mixes IPA with spelling, and would be spelt out: {quote(text)}."
     if tokenizer.frontend == "characters" and "ˈ" in text:  # some alphabets have IPA letters, but none has stress
         return "phonemes_as_text", f"Its transcript is IPA, but text.frontend is characters: {quote(text)}."
     return None
+
+
+def _spelling(row: Row, tokenizer: Tokenizer) -> str:
+    """Returns the transcript without its fixed pronunciations."""
+    return MARKUP.sub("…", row.text) if tokenizer.revision > 1 or tokenizer.lexicon else row.text
+
+
+def _frontend(tokenizer: Tokenizer) -> str:
+    if tokenizer.frontend in ("characters", "phonemes"):
+        return tokenizer.frontend
+    unnamed = "an unknown espeak" if tokenizer.frontend == "espeak" else tokenizer.frontend
+    return f"{tokenizer.phonemizer or unnamed} ({tokenizer.language})"
 
 
 def _same_language(marked: str, voice: str) -> bool:

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from pathlib import Path
 
 from tts_trainer.contract import InputLimits
@@ -10,7 +11,8 @@ from tts_trainer.data.cache import AudioCache
 from tts_trainer.data.check import checks, speakers
 from tts_trainer.data.check.checks import Utterance
 from tts_trainer.data.check.findings import Findings, Row
-from tts_trainer.data.check.measuring import measure_audio, transcribe_texts
+from tts_trainer.data.check.measuring import measure_audio
+from tts_trainer.data.check.reading import in_marked_language, read_texts, row_languages
 from tts_trainer.data.check.split import hold_out
 from tts_trainer.data.manifests.layouts import read_corpus
 from tts_trainer.data.manifests.listing import Listing, ReadOptions
@@ -43,13 +45,17 @@ def survey_corpus(
     tokenizer: Tokenizer,
     base: Tokenizer | None = None,
     base_speakers: Sequence[str] = (),
+    adopt_language: bool = False,
 ) -> Survey:
-    """`tokenizer` has the table to extend, and `base` is the voice that it came from, if any."""
+    """`tokenizer` has the table to extend, and `base` is the voice that it came from, if any.
+
+    With `adopt_language`, the voice gets the language that the corpus marks most.
+    """
     survey = Survey(description, AudioCache(data.cache_path, limits.sample_rate), tokenizer)
-    if base and (made := _frontend(base)) != _frontend(tokenizer):
-        cause = f"The base voice read its text with {made}, and this run uses {_frontend(tokenizer)}."
-        survey.findings.general("other_frontend", cause)
     _read(survey, data, limits)
+    if adopt_language:
+        survey.tokenizer = in_marked_language(tokenizer, survey.rows)
+    checks.check_frontend(survey.tokenizer, base, survey.findings)
     _check_rows(survey, data, limits)
     survey.utterances = checks.without_duplicates(survey.utterances, survey.findings)
     checks.check_speaking_rates(survey.utterances, survey.findings)
@@ -102,15 +108,16 @@ def _check_rows(survey: Survey, data: DataSettings, limits: InputLimits) -> None
     worded = [row for listing in survey.listings for row in checks.check_writing(listing, tokenizer, findings)]
     corpus = [str(listing.path) for listing in survey.listings], data.speakers, data.without_speakers
     measures = measure_audio(listed.values(), survey.cache, data.max_seconds, corpus)
-    transcriptions = transcribe_texts((_spoken(row) for row in worded), tokenizer, survey.cache.root, corpus)
-    said = {id(row): transcriptions[_spoken(row)] for row in worded}
+    languages = zip(worded, row_languages(worded, tokenizer, findings), strict=True)
+    said = {id(row): (" ".join(row.text.split()), language) for row, language in languages if language}
+    readings = read_texts(said.values(), tokenizer, survey.cache.root, corpus)
     for row in survey.rows:
         facts = checks.check_audio(row, measures[listed[id(row)]], data, findings) if id(row) in listed else None
         if id(row) in said:
-            sentences = checks.check_symbols(row, said[id(row)], tokenizer, findings)
+            sentences = checks.check_symbols(row, readings[said[id(row)]], tokenizer, findings)
             frames = checks.check_fit(row, facts, tokenizer.token_count(sentences), limits, findings)
             if facts and not row.excluded:
-                survey.utterances.append(Utterance(row, facts, sentences, frames))
+                survey.utterances.append(Utterance(row, facts, sentences, frames, said[id(row)][1]))
 
 
 def _derive_tables(survey: Survey, limits: InputLimits, base: Tokenizer | None, base_speakers: Sequence[str]) -> None:
@@ -118,7 +125,7 @@ def _derive_tables(survey: Survey, limits: InputLimits, base: Tokenizer | None, 
     trained: set[str] = set()
     for utterance in survey.utterances:
         seconds[utterance.speaker] += utterance.facts.seconds
-        symbols = "".join(utterance.sentences)
+        symbols = list(chain.from_iterable(utterance.sentences))
         survey.symbol_counts.update(symbols)
         if len(survey.symbol_counts) > len(survey.symbol_examples):
             survey.symbol_examples |= {s: utterance.row for s in symbols if s not in survey.symbol_examples}
@@ -166,16 +173,6 @@ def _refusals(survey: Survey, data: DataSettings, limits: InputLimits, base_spea
     if any(row.held_out for row in survey.rows) and len(training) == len(survey.utterances):
         refusals.append("Every row of the validation list is excluded. Correct them, or leave the list out.")
     return refusals
-
-
-def _spoken(row: Row) -> str:
-    return " ".join(row.text.split())
-
-
-def _frontend(tokenizer: Tokenizer) -> str:
-    if tokenizer.frontend != "espeak":
-        return tokenizer.frontend
-    return f"{tokenizer.phonemizer or 'an unknown espeak'} ({tokenizer.language})"
 
 
 def _short_names(paths: Sequence[Path]) -> dict[str, Path]:

@@ -1,0 +1,81 @@
+"""Numbers, ordinals and dates in German, French, Spanish, Italian, Portuguese, Dutch, Polish and Russian."""
+
+from datetime import date
+from functools import partial
+
+import regex
+from babel.dates import format_date, get_month_names
+
+from tts_trainer.text.writing.amounts import expand_units
+from tts_trainer.text.writing.numbers import Numbers, spaced
+
+Match = regex.Match[str]
+
+_DATE = (
+    r"(?<![\w.,/-])(?:(?P<day>\d\d?)[./-](?P<month>\d\d?)[./-](?P<year>\d{4})"
+    r"|(?P<year>\d{4})-(?P<month>\d\d)-(?P<day>\d\d))\b"
+)
+_SOUTHERN_ENDINGS = {r"\.?º": "masculine", r"\.?ª": "feminine"}
+_ORDINAL_ENDINGS = {
+    "fr": {"(?:re|ère)": "feminine", "(?:er|e|ème|ᵉ)": "masculine"},
+    "es": _SOUTHERN_ENDINGS | {r"\.?er": "masculine-adjective"},
+    "it": _SOUTHERN_ENDINGS,
+    "pt": _SOUTHERN_ENDINGS,
+    "nl": {"(?:ste|de|e)": ""},
+    "ru": {"-[ыо]?й": "masculine", "-а?я": "feminine", "-о?е": "neuter", "-о?го": "masculine-genitive"},
+}
+_MINUS = {"fr": "moins", "es": "menos", "it": "meno", "pt": "menos", "nl": "min", "ru": "минус"}
+_RUSSIAN_YEARS = {"год": "masculine", "года": "masculine-genitive", "году": "masculine-locative"}
+_GERMAN_ARTICLES = {"": "der|die|das", "n": "am|vom|zum|zur|im|beim|dem|den|des|(?:sein|ihr|mein)e[mn]"}
+
+
+def expand_numbers(text: str, numbers: Numbers) -> str:
+    code = numbers.code
+    text = regex.sub(_DATE, partial(_date, numbers=numbers), text)
+    months = "|".join(get_month_names("wide", locale=numbers.locale).values())
+    if code == "de":
+        text = _german(text, months, numbers)
+    elif code == "ru":
+        text = regex.sub(rf"\b(\d\d?)(?= (?:{months})\b)", r"\1-го", text)
+        text = regex.sub(r"\b(\d{4})\s(?:(год[ау]?)\b|г\.)", partial(_russian_year, numbers=numbers), text)
+    elif code == "fr":
+        text = regex.sub(rf"\b1(?= (?:{months})\b)", "1er", text)
+        text = regex.sub(r"\b(\d\d?) ?h ?(\d\d)\b", lambda found: f"{found[1]} h {int(found[2]) or ''}", text)
+    for ending, form in _ORDINAL_ENDINGS.get(code, {}).items():
+        text = regex.sub(rf"\b(\d{{1,9}}){ending}(?!\w)", partial(_ordinal, form=form, numbers=numbers), text)
+    text = regex.sub(r"(?<![\w.,)%-])[-−](?=\d)", f"{_MINUS.get(code, 'minus')} ", text)
+    text = expand_units(text, numbers)
+    if code in ("de", "nl"):
+        text = regex.sub(r"(?<![\d.,])1[1-9]\d\d(?!\d|[.,]\d)", lambda f: spaced(f, numbers.year(int(f[0]))), text)
+    text = regex.sub(r"\b(\d\d?):(\d\d)\b", lambda found: f"{int(found[1])} {int(found[2]) or ''}", text)
+    return regex.sub(numbers.pattern, lambda found: spaced(found, numbers.read(found[0])), text)
+
+
+def _date(found: Match, numbers: Numbers) -> str:
+    try:
+        day = date(int(found["year"]), int(found["month"]), int(found["day"]))
+    except ValueError:
+        return found[0]
+    return format_date(day, "long", numbers.locale)
+
+
+def _ordinal(found: Match, form: str, numbers: Numbers) -> str:
+    return numbers.ordinal(int(found[1]), form)
+
+
+def _russian_year(found: Match, numbers: Numbers) -> str:
+    noun = found[2] or ("году" if found.string[: found.start()].lower().endswith("в ") else "года")
+    return f"{numbers.ordinal(int(found[1]), _RUSSIAN_YEARS[noun]).removeprefix('одна ')} {noun}"
+
+
+def _german(text: str, months: str, numbers: Numbers) -> str:
+    """A number with a full stop is an ordinal after an article or before a month, and the article gives its ending."""
+    for form, articles in _GERMAN_ARTICLES.items():
+        pattern = rf"(?<=\b(?i:{articles}) )(\d{{1,3}})\.(?= \p{{L}})"
+        text = regex.sub(pattern, partial(_ordinal, form=form, numbers=numbers), text)
+    text = regex.sub(rf"\b(\d\d?)\.(?= (?:{months})\b)", partial(_ordinal, form="r", numbers=numbers), text)
+    return regex.sub(
+        r"\b(\d\d?)(?:[:.](\d\d))? Uhr\b",
+        lambda found: f"{numbers.cardinal(int(found[1]), 'masculine')} Uhr {int(found[2] or 0) or ''}".strip(),
+        text,
+    )
