@@ -14,8 +14,9 @@ def listen(survey: Survey, recognizer: Recognizer) -> None:
     for utterance in track(survey.utterances, "Listening to the clips"):
         row = utterance.row
         assert row.audio
-        heard = recognizer.hear(survey.cache.load(utterance.facts.entry, row.audio), survey.cache.sample_rate)
-        errors = count_errors(row.text, heard, survey.tokenizer.language)
+        language = utterance.language or survey.tokenizer.language
+        heard = recognizer.hear(survey.cache.load(utterance.facts.entry, row.audio), survey.cache.sample_rate, language)
+        errors = count_errors(row.text, heard, language)
         rate = errors.wrong_characters / max(1, errors.characters, errors.wrong_characters)
         if rate >= SUSPECT_RATE:
             suspects.append((rate, row, heard))

@@ -2,6 +2,8 @@
 
 import copy
 import json
+import logging
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +13,14 @@ from torch import Tensor, nn
 
 from tts_trainer.errors import UserError
 from tts_trainer.export.comparison import SAMPLES, largest_difference
+from tts_trainer.export.piper_phonemes import describe_agreement
 from tts_trainer.export.tracing import runner, trace
 from tts_trainer.files import atomic_write, write_text
 from tts_trainer.models.vits import Vits
+from tts_trainer.text import espeak
 from tts_trainer.voice import Voice
+
+logger = logging.getLogger(__name__)
 
 OPSET = 15
 NOISE_OFF = (0.0, 1.0, 0.0)  # Piper's scales: noise, length, duration noise
@@ -30,13 +36,18 @@ class _Graph(nn.Module):
         return self.model(tokens, lengths, speaker, scales[0], scales[2], scales[1]).waves[:, None]
 
 
-def export_piper(voice: Voice, path: Path) -> float:
-    """Returns the largest difference from the model's samples, with the noise off."""
+def export_piper(voice: Voice, path: Path, texts: Sequence[str] = ()) -> float:
+    """Returns the largest difference from the model's samples, with the noise off.
+
+    Logs the share of `texts`, or of stock phrases, that the installed runtime reads as the voice does.
+    """
     if not isinstance(voice.model, Vits) or voice.tokenizer.convention != "piper":
         raise UserError(
             "Piper plays only VITS voices that were trained with text.convention=piper, since it adds its own "
             "boundary tokens. Use format=onnx for StyleTTS 2, or format=voice for any."
         )
+    if "." in voice.tokenizer.frontend and any(len(symbol) > 1 for symbol in voice.tokenizer.symbols):
+        raise UserError("Piper takes one character for a symbol, and this voice has longer ones. Use format=voice.")
     graph, several = _Graph(copy.deepcopy(voice.model)).cpu().float().eval(), len(voice.speakers) > 1
 
     def inputs(tokens: Tensor, speaker: int) -> dict[str, Tensor]:
@@ -55,6 +66,7 @@ def export_piper(voice: Voice, path: Path) -> float:
     with atomic_write(path) as file:
         file.write(serialized)
     write_text(path.with_name(f"{path.name}.json"), json.dumps(_config(voice), indent=2, ensure_ascii=False) + "\n")
+    logger.info("%s", describe_agreement(voice.tokenizer, texts))
     return difference
 
 
@@ -63,10 +75,13 @@ def _config(voice: Voice) -> dict[str, Any]:
     ids = {symbol: [row] for row, symbol in enumerate(tokenizer.symbols) if len(symbol) == 1}
     if tokenizer.frontend == "characters":  # Piper does not lower the case
         ids = {symbol.upper(): rows for symbol, rows in ids.items() if len(symbol.upper()) == 1} | ids
+    in_espeak = tokenizer.frontend == "espeak"
     return {
         "audio": {"sample_rate": voice.sample_rate},
-        "espeak": {"voice": tokenizer.language},
-        "phoneme_type": "espeak" if tokenizer.frontend == "espeak" else "text",
+        "espeak": {
+            "voice": espeak.voice_file(tokenizer.language, tokenizer.espeak) if in_espeak else tokenizer.language
+        },
+        "phoneme_type": "espeak" if in_espeak else "text",
         "num_symbols": len(tokenizer.symbols),
         "num_speakers": len(speakers),
         "inference": {"noise_scale": options["noise"], "length_scale": 1.0, "noise_w": options["duration_noise"]},

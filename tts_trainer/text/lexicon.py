@@ -11,6 +11,7 @@ from tts_trainer.errors import DataError
 from tts_trainer.text.marks import canonical
 
 MARKUP = regex.compile(r"\[\[([^][]*)\]\]")
+LANGUAGE_TAG = regex.compile(r"\[([A-Z]{2}(?:-[A-Z]{2})?)\]([,.;:!?…。，、！？]*)")  # with the marks after it
 HELD = "[\U000f0000-\U000ffffd]"  # private characters, each standing for a pronunciation while the text is rewritten
 
 _ENTRY = (regex.compile(r"([^\t|]+)[\t|]+([^\t|]+)[\t|]*"), regex.compile(r"([^\s,;=]+)[\s,;=]+(.+)"))

@@ -22,7 +22,7 @@ from tts_trainer.text.frontends import (
     without_controls,
 )
 from tts_trainer.text.languages import code_of, find_language
-from tts_trainer.text.lexicon import HELD, MARKUP, Lexicon, Pronunciations
+from tts_trainer.text.lexicon import HELD, LANGUAGE_TAG, MARKUP, Lexicon, Pronunciations
 from tts_trainer.text.marks import canonical, lower, plain_letters
 from tts_trainer.text.phonemes import read_with_espeak
 from tts_trainer.text.settings import PHONETIC, Frontend, TextSettings, default_frontend
@@ -30,7 +30,6 @@ from tts_trainer.text.stress import with_stress
 from tts_trainer.text.writing import in_words
 from tts_trainer.text.writing.abbreviations import inner_stops
 
-_TAG = regex.compile(r"\[([A-Z]{2}(?:-[A-Z]{2})?)\]([,.;:!?…。，、！？]*)")
 _STOP = "\U0010fffd"  # a full stop that ends no sentence, while sentences are split
 
 
@@ -49,7 +48,7 @@ class Reader:
         old = self.revision == 1 and frontend in ("espeak", "characters", "phonemes")
         fixable = not old or markup or self._has_lexicon
         if frontend == "phonemes" or (frontend == "espeak" and is_phonemes(MARKUP.sub(" ", text) if fixable else text)):
-            text = text if old else MARKUP.sub(r"\1", _TAG.sub(r"\2", text))
+            text = text if old else MARKUP.sub(r"\1", LANGUAGE_TAG.sub(r"\2", text))
             return Reading(*transcribe(text, "phonemes", language), [])
         whole = Reading([], [], [])
         for own_language, span in [(language, text)] if old else self._spans(text, language):
@@ -94,7 +93,7 @@ class Reader:
     def _spans(self, text: str, language: str) -> Iterator[tuple[str, str]]:
         """Yields the stretches of a text with their languages. A tag such as [EN] opens one, or closes its own."""
         tag, current, start = None, language, 0
-        for found in _TAG.finditer(text):
+        for found in LANGUAGE_TAG.finditer(text):
             named = find_language(found[1], language, self.build) if self.frontend in PHONETIC else found[1].lower()
             if named and (self.frontend in PHONETIC or text.count(f"[{found[1]}]") > 1):
                 yield current, text[start : found.start()] + found[2]
