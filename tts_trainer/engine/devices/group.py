@@ -36,6 +36,10 @@ class Group:
     def is_leader(self) -> bool:
         return self.rank == 0
 
+    @property
+    def sums_in_background(self) -> bool:
+        return self.ranks > 1 and self.shared_sum is None
+
     def gather(self, value: T) -> list[T]:
         """Every rank's value, on every rank."""
         if self.ranks == 1:
@@ -68,14 +72,18 @@ class Group:
         if self.shared_sum is not None:
             self.shared_sum.add_up(list(_separate_gradients(parameters)))
             return
+        for reduction in self.start_sums(parameters):
+            reduction.wait()
+
+    def start_sums(self, parameters: Sequence[Tensor]) -> list[Any]:
+        """Starts what `sum_gradients` does. The gradients are summed once each returned object's `wait` has run."""
         reductions = []
         for bucket in _buckets(parameters):
             flat = torch.cat([_contiguous_gradient(item).view(-1) for item in bucket])
             for item, piece in zip(bucket, flat.split([item.numel() for item in bucket]), strict=True):
                 item.grad = piece.view(item.shape)
             reductions.append(dist.all_reduce(flat, async_op=True))
-        for reduction in reductions:
-            reduction.wait()
+        return reductions
 
 
 def _contiguous_gradient(parameter: Tensor) -> Tensor:

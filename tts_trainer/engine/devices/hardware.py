@@ -8,6 +8,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass
 
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from tts_trainer.config.settings import TrainerSettings
 from tts_trainer.data.resources import allowed_cpus
@@ -83,7 +84,9 @@ def describe_device(device: torch.device) -> str:
 
 
 @contextmanager
-def tuned_torch(devices: Sequence[torch.device], local_ranks: int, deterministic: bool) -> Iterator[None]:
+def tuned_torch(
+    devices: Sequence[torch.device], local_ranks: int, deterministic: bool, tf32: bool = True
+) -> Iterator[None]:
     """Set torch's process-wide switches for training, and give the caller theirs back. Environment variables stay."""
     threads = torch.get_num_threads()
     was_deterministic = torch.are_deterministic_algorithms_enabled()
@@ -99,8 +102,35 @@ def tuned_torch(devices: Sequence[torch.device], local_ranks: int, deterministic
         for name in ("ONEDNN_PRIMITIVE_CACHE_CAPACITY", "LRU_CACHE_CAPACITY"):  # read at the first convolution
             os.environ.setdefault(name, str(CPU_KERNELS_KEPT))
     try:
-        yield
+        with cuda_kernels(deterministic, tf32) if devices[0].type == "cuda" else nullcontext():
+            yield
     finally:
         torch.set_num_threads(threads)
         if deterministic:
             torch.use_deterministic_algorithms(was_deterministic, warn_only=warned_only)
+
+
+@contextmanager
+def cuda_kernels(deterministic: bool, tf32: bool) -> Iterator[None]:
+    """Chooses attention's kernels, and whether cuDNN may round float32 inputs to TF32.
+
+    The fused kernels' backward sums in no fixed order. cuDNN's own is never used, since it plans each shape anew.
+    """
+    fused = [] if deterministic else [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION]
+    before, torch.backends.cudnn.allow_tf32 = torch.backends.cudnn.allow_tf32, tf32
+    try:
+        with sdpa_kernel([*fused, SDPBackend.MATH]):
+            yield
+    finally:
+        torch.backends.cudnn.allow_tf32 = before
+
+
+@contextmanager
+def convolution_search(wanted: bool) -> Iterator[None]:
+    """Lets cuDNN time its algorithms for each new shape, which pays only where the shapes come again."""
+    before = torch.backends.cudnn.benchmark
+    torch.backends.cudnn.benchmark = before or wanted
+    try:
+        yield
+    finally:
+        torch.backends.cudnn.benchmark = before

@@ -30,4 +30,6 @@ def build_stepper(config: TrainConfig, replicas: Replicas, group: Group, steps: 
     optimizers = build_optimizers(objective, config.optimizer, "fp32" if trial else replicas.precision.name)
     timeline = Timeline(objective.phases(), config.schedule, steps)
     average = WeightAverage(objective.model, decay) if (decay := config.trainer.average_decay) else None
-    return Stepper(replicas, optimizers, group, timeline, config.seed, config.optimizer.frozen, average)
+    # A search takes whatever memory is free, which would mislead a trial, and its choice varies from start to start.
+    few_shapes = objective.limits().pad_to_class and not trial and not config.trainer.deterministic
+    return Stepper(replicas, optimizers, group, timeline, config.seed, config.optimizer.frozen, average, few_shapes)

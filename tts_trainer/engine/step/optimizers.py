@@ -42,7 +42,7 @@ class GroupOptimizer:
         self.name, self.settings = name, settings
         self.scale = LossScale.for_precision(precision)
         self.parameters = dict(nn.ModuleDict(parts).named_parameters())
-        groups = [{"params": list(module.parameters()), "part": part} for part, module in parts.items()]
+        groups = [{"params": list(module.parameters()), "part": part, "name": part} for part, module in parts.items()]
         fused = all(parameter.device.type in ("cpu", "cuda") for parameter in self.parameters.values())
         self.optimizer = torch.optim.AdamW(groups, fused=fused)
 

@@ -1,7 +1,7 @@
 """Running shards on the devices of one process: one device with ddp, and a replica and a thread for each with dp."""
 
 import copy
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextvars import copy_context
 from dataclasses import dataclass
@@ -39,6 +39,9 @@ class Replicas:
         self.devices, self.precision, self.tables = list(devices), precision, tables
         copies = [objective, *(copy.deepcopy(objective) for _ in devices[1:])]
         self.objectives = [item.to(device, precision.weights) for item, device in zip(copies, devices, strict=True)]
+        # Listed once, since a walk through the modules takes milliseconds.
+        self._parameters = [list(item.parameters()) for item in self.objectives]
+        self._parts = {item: _parameters_by_part(item) for item in self.objectives}
         # A device keeps its thread, since torch caches cuDNN's plans by thread. CPU replicas get one between them:
         # they share a random generator, so they must take turns.
         setup = partial(torch.set_num_threads, torch.get_num_threads())
@@ -83,8 +86,8 @@ class Replicas:
 
     def collect_gradients(self) -> None:
         """Add the other replicas' gradients to the first's."""
-        for replica in self.objectives[1:]:
-            for own, other in zip(self.primary.parameters(), replica.parameters(), strict=True):
+        for parameters in self._parameters[1:]:
+            for own, other in zip(self._parameters[0], parameters, strict=True):
                 if other.grad is not None:
                     gradient, other.grad = other.grad.to(own.device), None
                     own.grad = gradient if own.grad is None else own.grad.add_(gradient)
@@ -100,13 +103,25 @@ class Replicas:
             objective.train()
             objective.enter_phase(phase)
 
-    def train_only(self, parts: Iterable[str]) -> None:
-        """Every other network is frozen, and computes no weight gradients."""
-        for objective in self.objectives:
-            modules = {name: part for group in objective.parameter_groups().values() for name, part in group.items()}
-            objective.requires_grad_(False)
-            for name in parts:
-                modules[name].requires_grad_(True)
+    def train_only(self, parts: Iterable[str], frozen: Collection[Tensor] = ()) -> None:
+        """All other weights compute no gradients, nor do the `frozen` parameters of the first replica."""
+        wanted = {parameter for part in parts for parameter in self._parts[self.primary][part]} - set(frozen)
+        for copies in zip(*self._parameters, strict=True):
+            for parameter in copies:
+                parameter.requires_grad_(copies[0] in wanted)
+
+    def trained(self, objective: Objective, updates: Mapping[str, Sequence[str]]) -> dict[str, list[Tensor]]:
+        """Returns the parameters of one replica that a pass with these `updates` trains, by group."""
+        parts = self._parts[objective]
+        return {
+            group: [item for part, members in parts.items() if part in names for item in members if item.requires_grad]
+            for group, names in updates.items()
+        }
+
+
+def _parameters_by_part(objective: Objective) -> dict[str, list[Tensor]]:
+    groups = objective.parameter_groups().values()
+    return {name: list(part.parameters()) for group in groups for name, part in group.items()}
 
 
 def _tensors(objective: Objective) -> Iterable[Tensor]:

@@ -6,26 +6,31 @@ Every decision here follows from values that all ranks share, so all ranks take 
 import logging
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import chain
 from typing import Any
 
 import torch
 from torch import Tensor
-from torch.profiler import record_function
+from torch.optim import Optimizer
 
 from tts_trainer.contract import Batch, Objective, Pass, Phase, ShardContext
 from tts_trainer.data.loader import LoadedStep
 from tts_trainer.engine.devices.group import Group
+from tts_trainer.engine.devices.hardware import convolution_search
 from tts_trainer.engine.step.averaging import WeightAverage
+from tts_trainer.engine.step.backward import LOSS as LOSS
+from tts_trainer.engine.step.backward import STATISTIC, ShardWork
+from tts_trainer.engine.step.graphs.cache import Graphs
 from tts_trainer.engine.step.optimizers import GroupOptimizer
+from tts_trainer.engine.step.reduction import Reduction
 from tts_trainer.engine.step.replicas import Draw, Replicas
 from tts_trainer.engine.step.timeline import Timeline
 from tts_trainer.errors import TrainerError
-from tts_trainer.precision import full_precision
 
 logger = logging.getLogger(__name__)
-LOSS, STATISTIC = "loss/", "statistic/"
+Values = Mapping[str, Tensor]
 
 
 @dataclass
@@ -56,6 +61,15 @@ class Outcome:
     problems: list[str] = field(default_factory=list)
 
 
+@dataclass
+class StepHooks:
+    """Where callbacks enter a step."""
+
+    before_backward: Callable[[Tensor], None] | None = None  # for each shard and group; it rules out graphs
+    after_reduction: Callable[[list[Optimizer]], None] | None = None  # the gradients are summed, unscaled, unclipped
+    after_update: Callable[[list[Optimizer]], None] | None = None  # the gradients are about to be dropped
+
+
 @dataclass(frozen=True)
 class _ShardReport:
     clips: tuple[str, ...]
@@ -72,10 +86,15 @@ class Stepper:
         seed: int,
         frozen: Sequence[str],
         average: WeightAverage | None = None,
+        few_shapes: bool = False,
     ) -> None:
+        """`frozen` names groups and parts. With `few_shapes`, cuDNN times its algorithms for the static passes."""
         self.replicas, self.optimizers, self.group, self.timeline = replicas, optimizers, group, timeline
-        self.seed, self.frozen, self.average = seed, frozen, average
-        self.skips = Skips()
+        self.seed, self.frozen, self.average, self.few_shapes = seed, frozen, average, few_shapes
+        self.skips, self.hooks = Skips(), StepHooks()
+        self.graphs: Graphs | None = None
+        self._frozen_parameters: Collection[Tensor] = ()
+        self._tuned_for: int | None = None
         self._phase: Phase | None = None
         self._trained: list[str] | None = None
 
@@ -87,12 +106,9 @@ class Stepper:
                 optimizer.optimizer.state.clear()
             if self.average is not None:
                 self.average.restart()
-        if phase is not self._phase:
-            self.replicas.enter_phase(phase.name)
-            self._phase = phase
+        self._enter(phase)
+        self.prepare(loaded.step)
         objective.before_step(phase.name)
-        for optimizer in self.optimizers.values():
-            optimizer.tune(phase, self.timeline.rate_factor(loaded.step))
 
         outcome = Outcome()
         for index, current in enumerate(objective.passes(phase.name, loaded.step)):
@@ -100,6 +116,20 @@ class Stepper:
         if self.average is not None:
             self.average.update()
         return outcome
+
+    def prepare(self, step: int) -> None:
+        """Sets the modes and rates of a step. Whatever changes them between this call and the step is kept."""
+        phase = self.timeline.phase_at(step)
+        if not self.timeline.begins_phase(step):  # `begin_phase` comes before a phase's modes
+            self._enter(phase)
+        if step != self._tuned_for:
+            for optimizer in self.optimizers.values():
+                optimizer.tune(phase, self.timeline.rate_factor(step))
+            self._tuned_for = step
+
+    def freeze(self, parameters: Collection[Tensor]) -> None:
+        """These parameters of the first replica do not train until the next call, whatever a pass says."""
+        self._frozen_parameters, self._trained = parameters, None
 
     def forget_modes(self) -> None:
         """Call this after changing the objective's modes, as validation does."""
@@ -117,60 +147,85 @@ class Stepper:
         self.skips = Skips(**stored["skips"])
         if self.average is not None and "average" in stored:
             self.average.load_state_dict(stored["average"])
+        self._tuned_for = None
         self.forget_modes()
 
-    def _run_pass(self, current: Pass, index: int, phase: str, loaded: LoadedStep, outcome: Outcome) -> None:
-        parts = [part for names in current.updates.values() for part in names if part not in self.frozen]
-        if parts != self._trained:
-            self.replicas.train_only(parts)
-            self._trained = parts
-        self.replicas.spread_weights()
+    def _enter(self, phase: Phase) -> None:
+        if phase is not self._phase:
+            self.replicas.enter_phase(phase.name)
+            self._phase = phase
 
-        def work(objective: Objective, batch: Batch, context: ShardContext) -> dict[str, Tensor]:
-            return self._backward(objective, objective.passes(phase, loaded.step)[index], batch, context)
+    def _run_pass(self, current: Pass, index: int, phase: str, loaded: LoadedStep, outcome: Outcome) -> None:
+        trained = self._choose_trained(current)
+        self.replicas.spread_weights()
+        reduction = Reduction(self.group, trained)
+        with convolution_search(self.few_shapes and current.static is not None):
+            values = self._run_shards(index, phase, loaded, reduction)
+        self.replicas.collect_gradients()
+        reduction.finish()
+
+        optimizers = [self.optimizers[name].optimizer for name in trained]
+        if current.adjust_gradients or self.hooks.after_reduction:
+            self._unscale(trained)
+            if current.adjust_gradients:
+                current.adjust_gradients()
+            if self.hooks.after_reduction:
+                self.hooks.after_reduction(optimizers)
+            self._unscale(trained, undo=True)
+
+        self._update(current, *self._share_results(trained, values, loaded), outcome)
+        if self.hooks.after_update:
+            self.hooks.after_update(optimizers)
+        for parameter in chain(*trained.values()):
+            parameter.grad = None
+
+    def _choose_trained(self, current: Pass) -> dict[str, list[Tensor]]:
+        """Freezes all that the pass does not train, and returns the rest by group."""
+        parts = [
+            part
+            for group, names in current.updates.items()
+            for part in names
+            if group not in self.frozen and part not in self.frozen
+        ]
+        if parts != self._trained:
+            self.replicas.train_only(parts, self._frozen_parameters)
+            self._trained = parts
+        return self.replicas.trained(self.replicas.primary, current.updates)
+
+    def _run_shards(self, index: int, phase: str, loaded: LoadedStep, reduction: Reduction) -> dict[int, Values]:
+        """Leaves the gradients on the replicas, and returns each shard's losses and statistics."""
+        waiting, alone = len(loaded.batches), len(self.replicas.devices) == 1
+
+        def run(objective: Objective, batch: Batch, context: ShardContext) -> Values:
+            nonlocal waiting
+            waiting -= 1
+            current = objective.passes(phase, loaded.step)[index]  # bound to this replica
+            trained = self.replicas.trained(objective, current.updates)
+            scales = {name: self.optimizers[name].scale.value for name in trained}
+            work = ShardWork(objective, phase, current, trained, scales, self.hooks.before_backward)
+            for stage in self.graphs.stages(work, batch, context) if self.graphs else work.stages(batch, context):
+                if alone and not waiting:
+                    reduction.note_complete(stage.group)
+            return stage.values
 
         draw = Draw(self.seed, loaded.step, index + 1)
-        values = self.replicas.map(work, list(loaded.batches), loaded.batches.__getitem__, draw, loaded.totals)
-        self.replicas.collect_gradients()
+        return self.replicas.map(run, list(loaded.batches), loaded.batches.__getitem__, draw, loaded.totals)
 
-        groups = {name: _trainable(self.optimizers[name]) for name in current.updates}
-        parameters = [parameter for members in groups.values() for parameter in members]
-        used = self.group.gather(bytes(parameter.grad is not None for parameter in parameters))
-        self.group.sum_gradients([item for item, *flags in zip(parameters, *used, strict=True) if any(flags)])
-        if current.adjust_gradients is not None:
-            self._unscale(groups)
-            current.adjust_gradients()
-            self._unscale(groups, undo=True)
-
-        gradients = {name: [item.grad for item in members if item.grad is not None] for name, members in groups.items()}
+    def _share_results(
+        self, trained: Mapping[str, Sequence[Tensor]], values: Mapping[int, Values], loaded: LoadedStep
+    ) -> tuple[dict[str, float], list[_ShardReport]]:
+        """Returns the leader's gradient norms, still scaled, and the reports of all ranks' shards."""
+        gradients = {name: [item.grad for item in items if item.grad is not None] for name, items in trained.items()}
         scaled_norms = {name: torch.nn.utils.get_total_norm(found) for name, found in gradients.items() if found}
         norms, *local = _to_host([scaled_norms, *values.values()], self.replicas.devices[0])  # the pass's one wait
         mine = {
             shard: _ShardReport(loaded.batches[shard].clips, item) for shard, item in zip(values, local, strict=True)
         }
-        shared = self.group.gather((norms, mine))
-        reports = dict(sorted(item for _, theirs in shared for item in theirs.items()))
-        self._update(current, shared[0][0], list(reports.values()), outcome)
-        for parameter in parameters:
-            parameter.grad = None
-
-    def _backward(self, objective: Objective, current: Pass, batch: Batch, context: ShardContext) -> dict[str, Tensor]:
-        """Each group's loss reaches that group's parameters only."""
-        with record_function(f"forward of {current.name}"):
-            losses = current.compute(batch, context)
-        groups, jobs = objective.parameter_groups(), []
-        for name, terms in losses.groups.items():
-            parts = [groups[name][part] for part in current.updates.get(name, ())]
-            inputs = [parameter for part in parts for parameter in part.parameters() if parameter.requires_grad]
-            if inputs and any(term.requires_grad for term in terms.values()):
-                jobs.append((torch.stack(list(terms.values())).sum() * self.optimizers[name].scale.value, inputs))
-        # The first group, the generator, goes last: it crosses the most, and only the last backward frees as it goes.
-        with full_precision(batch.waves.device), record_function("backward"):
-            for position, (loss, inputs) in enumerate(reversed(jobs), start=1):
-                loss.backward(inputs=inputs, retain_graph=position < len(jobs))
-        named = {LOSS + name: term for terms in losses.groups.values() for name, term in terms.items()}
-        named |= {STATISTIC + name: value for name, value in losses.statistics.items()}
-        return {name: value.detach() for name, value in named.items()}
+        shared = self.group.gather((norms, mine, self.graphs.fallback if self.graphs else None))
+        if self.graphs:
+            self.graphs.agree(fallback for *_, fallback in shared)
+        reports = dict(sorted(item for _, theirs, _ in shared for item in theirs.items()))
+        return shared[0][0], list(reports.values())
 
     def _update(self, current: Pass, norms: Mapping[str, float], reports: list[_ShardReport], outcome: Outcome) -> None:
         problems = [
@@ -205,10 +260,6 @@ class Stepper:
             scale, gradients = self.optimizers[name].scale.value, [p.grad for p in members if p.grad is not None]
             if scale != 1 and gradients:
                 torch._foreach_mul_(gradients, scale if undo else 1 / scale)
-
-
-def _trainable(optimizer: GroupOptimizer) -> list[Tensor]:
-    return [parameter for parameter in optimizer.parameters.values() if parameter.requires_grad]
 
 
 def _to_host(tables: Sequence[Mapping[str, Tensor]], device: torch.device) -> list[dict[str, float]]:

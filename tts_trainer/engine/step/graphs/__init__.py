@@ -1,0 +1,1 @@
+"""`trainer.graphs`: replaying static passes as CUDA graphs. docs/graphs.md describes it."""
