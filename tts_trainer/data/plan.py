@@ -19,7 +19,7 @@ _CLIP_OVERHEAD_SECONDS = 8
 
 
 class Lengths(Protocol):
-    """What planning needs of `Clips`."""
+    """What planning needs of `Clips`. It may also have `weights`: how often each clip is drawn, beside the others."""
 
     limits: InputLimits
     frames: np.ndarray
@@ -52,6 +52,16 @@ class _LengthClass:
     members: np.ndarray  # longest first
     empty: Shard  # holds the padded sizes
     shards: int  # in each epoch
+    weighted: tuple[np.ndarray, np.ndarray] | None = None  # clips and weights; `members` is then one likely draw
+
+    def epoch(self, bits: Callable[[int], np.ndarray]) -> np.ndarray:
+        """Returns the class's clips for one epoch, shuffled."""
+        drawn = self.members
+        if self.weighted:
+            clips, weights = self.weighted
+            order = np.argsort(bits(len(clips)), kind="stable")
+            drawn = _draw(clips[order], weights[order], len(drawn), offset=(int(bits(1)[0]) >> 11) / 2**53)
+        return drawn[np.argsort(bits(len(drawn)), kind="stable")]
 
     def shard(self, order: np.ndarray, number: int) -> Shard:
         """Dealt like cards, so that the shards differ by at most one clip."""
@@ -84,7 +94,8 @@ class StepPlan:
     @property
     def padding(self) -> float:
         """The share of an epoch's frames that is padding."""
-        return 1 - int(self._clips.frames.sum()) / sum(len(kind.members) * kind.empty.frames for kind in self._classes)
+        filled = sum(int(self._clips.frames[kind.members].sum()) for kind in self._classes)
+        return 1 - filled / sum(len(kind.members) * kind.empty.frames for kind in self._classes)
 
     def step(self, number: int) -> Step:
         first = number * self._shards
@@ -106,7 +117,7 @@ class StepPlan:
             # Sorting raw bits, because numpy keeps those the same across its versions but not its shuffles.
             bits = np.random.PCG64([self._seed % 2**64, epoch]).random_raw
             slots = np.argsort(bits(len(self._slots)), kind="stable")
-            orders = [kind.members[np.argsort(bits(len(kind.members)), kind="stable")] for kind in self._classes]
+            orders = [kind.epoch(bits) for kind in self._classes]
             if self._shards > 1:
                 self._match_costs(slots[-epoch * len(slots) % self._shards :], bits)
             latest = self._latest = epoch, slots, orders
@@ -156,16 +167,27 @@ def _length_classes(clips: Lengths, shard_seconds: float) -> list[_LengthClass]:
     budget = _budget(clips, shard_seconds)
     order = np.argsort(clips.frames, kind="stable")
     lengths = clips.frames[order].astype(np.int64)
-    classes, start = [], 0
+    classes, start, weights = [], 0, getattr(clips, "weights", None)
     for frames in _padded_lengths(lengths, budget, clips.limits.length_classes):
         end = int(np.searchsorted(lengths, frames, side="right"))
         members, empty = order[start:end][::-1], Shard((), frames)
         if clips.limits.pad_to_class:
             most = int(clips.token_counts[members].max())
             empty = Shard((), frames, most + -most % clips.limits.token_multiple, int(lengths[start]))
-        classes.append(_LengthClass(members, empty, -(-len(members) // max(1, budget // frames))))
-        start = end
+        start, weighted = end, None
+        if weights is not None:
+            if not len(members := members[weights[members] > 0]):
+                continue
+            weighted = members, weights[members]
+            members = _draw(*weighted, max(1, round(len(weights) * weights[members].sum() / weights.sum())), offset=0)
+        classes.append(_LengthClass(members, empty, -(-len(members) // max(1, budget // frames)), weighted))
     return classes
+
+
+def _draw(clips: np.ndarray, weights: np.ndarray, count: int, offset: float) -> np.ndarray:
+    """Systematic sampling: each clip comes as often as its weight asks, rounded up or down."""
+    ends = np.cumsum(weights)
+    return clips[np.searchsorted(ends[:-1], (np.arange(count) + offset) * ends[-1] / count, side="right")]
 
 
 def _padded_lengths(lengths: np.ndarray, budget: int, most: int) -> list[int]:
