@@ -26,6 +26,11 @@ class Timeline:
     def begins_phase(self, step: int) -> bool:
         return step in self.starts
 
+    def still_recovering(self, steps_done: int) -> list[Phase]:
+        """Returns the phases that recover missing weights and have not ended."""
+        ends = [*self.starts[1:], max(self.steps, self.starts[-1] + 1)]
+        return [phase for phase, end in zip(self.phases, ends, strict=True) if phase.recovers and steps_done < end]
+
     def rate_factor(self, step: int) -> float:
         progress, final = min(step / self.steps, 1.0), self.schedule.final
         warmup = min(1.0, (step + 1) / max(1.0, self.schedule.warmup * self.steps))
