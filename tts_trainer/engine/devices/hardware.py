@@ -12,7 +12,7 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from tts_trainer.config.settings import TrainerSettings
 from tts_trainer.data.resources import allowed_cpus
-from tts_trainer.engine.devices.cluster import Placement, device_count
+from tts_trainer.engine.devices.cluster import Placement, device_count, gpu_caveat
 from tts_trainer.errors import ConfigError, UserError
 from tts_trainer.precision import autocast_device
 
@@ -37,6 +37,8 @@ class Precision:
 def node_devices(trainer: TrainerSettings, placement: Placement) -> list[torch.device]:
     """The devices that the run uses on this node: one for each rank, or with dp for each replica."""
     gpus = 0 if trainer.accelerator == "cpu" else torch.cuda.device_count()
+    if trainer.accelerator != "cpu" and (caveat := gpu_caveat()):
+        logger.warning(caveat)
     if not gpus and trainer.accelerator in ("cuda", "gpu"):
         raise ConfigError(
             "trainer.accelerator asks for a GPU, but torch sees none. Run `python -m tts_trainer doctor`."
