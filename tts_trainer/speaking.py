@@ -13,6 +13,8 @@ import torch
 from tts_trainer.audio.io import decode, open_audio
 from tts_trainer.audio.repair import AudioFault, repair
 from tts_trainer.errors import DataError, UserError
+from tts_trainer.text.tokenizer import NothingToSay
+from tts_trainer.text.tokenizer import logger as tokenizer_logger
 
 logger = logging.getLogger(__name__)
 
@@ -39,16 +41,19 @@ class Script:
         self.dividers = [(*found.span(), _break_seconds(found[1])) for found in _DIVIDER.finditer(text)]
         self.cues: deque[tuple[float, float]] = deque()  # for each sentence given: the pause before, the share done
         self.breaks: list[float] = []  # the seconds of each <break> since the last sentence
+        self._warnings: set[str] = set()
 
     def sentences(self) -> Iterator[list[int]]:
-        start, begun, wordless = 0, False, []
+        start, begun, wordless, unreadable = 0, False, None, []
         for end, following, break_seconds in [*self.dividers, (len(self.text), 0, None)]:
             paragraph = self.text[start:end]
             try:
-                found = self.tokenize(paragraph)
+                found = self._tokenize_warning_once(paragraph)
+            except NothingToSay as error:  # such as a row of dots
+                found, wordless = [], error
             except DataError as error:
                 found = []
-                wordless += [str(error)] if paragraph.strip() else []
+                unreadable.append(error)
             for index, tokens in enumerate(found):
                 usual = self.sentence_pause if index else self.paragraph_pause * begun
                 share = (start + len(paragraph) * (index + 1) / len(found)) / len(self.text)
@@ -57,10 +62,24 @@ class Script:
                 yield tokens
             self.breaks += [] if break_seconds is None else [break_seconds]
             start, begun = following, begun or bool(found)
-        if not begun:
-            raise DataError(wordless[0] if wordless else "There is nothing to say: the text has no words.")
-        if wordless:
-            logger.warning("Left out %d paragraph(s). The first: %s", len(wordless), wordless[0])
+        if not begun and (fault := unreadable[0] if unreadable else wordless):
+            raise fault
+        if unreadable:
+            logger.warning("Left out %d paragraph(s) that cannot be read. %s", len(unreadable), unreadable[0])
+
+    def _tokenize_warning_once(self, paragraph: str) -> list[list[int]]:
+        """A book would otherwise repeat the same warning for each paragraph."""
+
+        def is_new(record: logging.LogRecord) -> bool:
+            known = record.getMessage() in self._warnings
+            self._warnings.add(record.getMessage())
+            return not known
+
+        tokenizer_logger.addFilter(is_new)
+        try:
+            return self.tokenize(paragraph)
+        finally:
+            tokenizer_logger.removeFilter(is_new)
 
 
 def _break_seconds(tag: str | None) -> float | None:

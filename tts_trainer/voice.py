@@ -43,8 +43,10 @@ class Voice:
     def load(cls, path: PathLike, device: str | torch.device = "cpu", allow: Collection[type | str] = ()) -> Self:
         """Open a run folder, a voice folder, a checkpoint or a published voice. `allow` lists classes of one's own."""
         stored = open_voice(os.fspath(path))
+        resolve = trusted_resolver(allow)
+        Tokenizer.from_dict(stored.description.tokenizer, resolve)  # it may name a front end of one's own
         with seeded(torch.device("cpu"), 0):  # initialisation must not disturb the caller's generator
-            model = stored.description.build_model(trusted_resolver(allow))
+            model = stored.description.build_model(resolve)
         untrained = tuple(stored.description.untrained)
         fresh = {name: tensor for name, tensor in model.state_dict().items() if name.startswith(untrained)}
         try:
@@ -74,6 +76,8 @@ class Voice:
         *,
         speed: float = 1.0,
         seed: int | None = 0,
+        language: str | None = None,
+        lexicon: PathLike | Mapping[str, str] | None = None,
         sentence_pause: float = SENTENCE_PAUSE_SECONDS,
         paragraph_pause: float = PARAGRAPH_PAUSE_SECONDS,
         loudness: float | None = None,
@@ -93,7 +97,9 @@ class Voice:
             raise UserError(reason)
         speaker_id = 0 if speaker is None and options.get("reference") else self.speaker_id(speaker)
         options, weight = self._model_options(options), next(self.model.parameters())
-        tokenize = partial(self.tokenizer.sentences, max_tokens=self.model.max_tokens)
+        tokenizer = self.tokenizer.with_lexicon(os.fspath(lexicon) if isinstance(lexicon, os.PathLike) else lexicon)
+        language = tokenizer.reader.find_language(language) if language else None
+        tokenize = partial(tokenizer.sentences, max_tokens=self.model.max_tokens, language=language)
         script = Script(text, tokenize, sentence_pause / speed, paragraph_pause / speed)
 
         def waves() -> Iterator[np.ndarray]:

@@ -5,6 +5,8 @@ text_file: null  # instead of text; - is standard input
 source: null  # instead of text: a recording to say again in the voice of `speaker`
 source_speaker: null  # the speaker of the voice who is heard in `source`
 speaker: null  # a name; needed when the voice has several
+language: null  # of the text, if it is not the voice's own
+lexicon: null  # a file of pronunciations, over the voice's own
 out: speech.wav  # or .flac, .ogg, .mp3; - is a WAV stream on standard output
 speed: 1.0
 sentence_pause: 0.2  # seconds, at speed 1

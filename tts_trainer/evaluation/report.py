@@ -52,7 +52,8 @@ class Result:
 
     @property
     def rank(self) -> tuple[float, float]:
-        return self.overall["word_error_rate"] or 0.0, self.overall["mel_cepstral_distortion_db"]
+        errors = self.overall.get("error_rate", self.overall["word_error_rate"])
+        return errors or 0.0, self.overall["mel_cepstral_distortion_db"]
 
 
 class _Scores(NamedTuple):

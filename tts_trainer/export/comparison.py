@@ -37,9 +37,11 @@ def largest_difference(
     `exact` is the model in float64. Twice what rounding does to the model itself is then allowed on top.
     """
     rng, worst, tokenizer = np.random.default_rng(0), 0.0, voice.tokenizer
-    symbols = [symbol for symbol in tokenizer.symbols[len(tokenizer.reserved) :] if len(symbol) == 1]
+    symbols = tokenizer.symbols[len(tokenizer.reserved) :]
     for index, count in enumerate(SYMBOL_COUNTS):
-        tokens = torch.tensor(tokenizer.ids(["".join(rng.choice(symbols, count))])[: voice.model.max_tokens])
+        tokens = torch.tensor(
+            tokenizer.ids([[symbols[row] for row in rng.integers(len(symbols), size=count)]])[: voice.model.max_tokens]
+        )
         speaker = (-1 - index) % len(voice.speakers)
         expected, actual = model(tokens, speaker), exported(tokens, speaker)
         difference = measure.distance(expected, actual) if expected.shape == actual.shape else np.inf

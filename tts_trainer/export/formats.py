@@ -8,6 +8,7 @@ import torch
 
 from tts_trainer.errors import TrainerError
 from tts_trainer.export.piper import export_piper
+from tts_trainer.export.piper_phonemes import corpus_texts
 from tts_trainer.export.styletts2 import export_styletts2
 from tts_trainer.voice import Voice
 from tts_trainer.voice_files import DESCRIPTION_FILE, read_voice
@@ -19,7 +20,7 @@ class Format(NamedTuple):
 
 
 def _piper(voice: Voice, path: Path, source: str) -> str:
-    difference = export_piper(voice, path)
+    difference = export_piper(voice, path, corpus_texts(Path(source)))
     return f"Wrote {path} and {path.name}.json. Its samples are within {difference:.1e} of the model's."
 
 

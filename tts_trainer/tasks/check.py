@@ -31,7 +31,9 @@ def check(config: TrainConfig) -> None:
         logger.info("%d texts are ready to train on.", len(prepare_corpus(config.data, config.text, limits).train))
         return
     listener = (
-        partial(listen, recognizer=Recognizer(config.recognizer, config.text.language)) if config.listen else None
+        partial(listen, recognizer=Recognizer(config.recognizer, config.text.settled().language))
+        if config.listen
+        else None
     )
     try:
         check_corpus(

@@ -23,7 +23,6 @@ from tts_trainer.evaluation.recognizer import Recognizer
 from tts_trainer.evaluation.report import Result, as_text, write_reports
 from tts_trainer.evaluation.scoring import read_reference, try_voice
 from tts_trainer.outputs import EVALUATION, Output, check_corpus_outputs
-from tts_trainer.text.settings import TextSettings
 from tts_trainer.voice import Voice, choose_device
 
 logger = logging.getLogger(__name__)
@@ -81,8 +80,7 @@ def evaluate(config: Mapping[str, Any]) -> None:
 def _survey(request: Request, voice: Voice) -> Survey:
     tokenizer, audio = voice.tokenizer, voice.description.audio
     limits = InputLimits(voice.sample_rate, audio["hop_length"], multi_speaker=True)
-    text = TextSettings(tokenizer.frontend, tokenizer.language, tokenizer.convention)
-    return check_corpus(request.data, text, limits, tokenizer=tokenizer)
+    return check_corpus(request.data, tokenizer.settings, limits, tokenizer=tokenizer)
 
 
 def _choose(survey: Survey, request: Request, voice: Voice) -> Sequence[Utterance]:

@@ -36,6 +36,8 @@ class Request:
     seed: int | None
     device: str
     allow: list[str] = field(default_factory=list)
+    language: str | None = None
+    lexicon: str | None = None
     sentence_pause: float = SENTENCE_PAUSE_SECONDS
     paragraph_pause: float = PARAGRAPH_PAUSE_SECONDS
     loudness: float | None = None
@@ -49,12 +51,12 @@ def synthesize(config: Mapping[str, Any]) -> None:
         raise UserError("Say which voice to use, such as voice=runs/mine.")
     if sum(given is not None for given in (request.text, request.text_file, request.source)) != 1:
         raise UserError('Give exactly one of text="...", text_file=FILE and source=RECORDING.')
-    if request.source is not None and (request.speed != 1 or request.loudness or options):
+    if request.source is not None and (request.speed != 1 or request.loudness or request.lexicon or options):
         raise UserError("Voice conversion keeps the recording's pace and takes no options. Remove them.")
     if request.out == PIPE and sys.stdout.isatty():
         raise UserError("out=- would write audio to the terminal. Pipe it into a player, or name a file.")
     out = Output("out", None if request.out == PIPE else request.out, AUDIO)
-    inputs = {key: config.get(key) for key in ("voice", "text_file", "source", "reference")}
+    inputs = {key: config.get(key) for key in ("voice", "text_file", "source", "reference", "lexicon")}
     check_outputs(out, inputs=inputs)
     contents = None if request.text_file is None else _read(request.text_file)
 
@@ -65,7 +67,8 @@ def synthesize(config: Mapping[str, Any]) -> None:
             activity.what = f"speaking, with {share:.0%} done"
 
         voice = Voice.load(request.voice, choose_device(request.device), request.allow)
-        text = request.text if contents is None else _decode(contents, request.text_file, voice.tokenizer.language)
+        language = request.language or voice.tokenizer.language
+        text = request.text if contents is None else _decode(contents, request.text_file, language)
         pieces = _pieces(voice, request, text, options, progress)
         if pipe:
             pipe_pieces(pipe, pieces, voice.sample_rate)
@@ -81,7 +84,8 @@ def _pieces(
     if request.source is not None:
         speakers = request.source_speaker, request.speaker
         return voice.stream_conversion(request.source, *speakers, seed=request.seed, progress=progress)
-    own = {key: getattr(request, key) for key in ("speed", "seed", "sentence_pause", "paragraph_pause", "loudness")}
+    keys = "speed", "seed", "language", "lexicon", "sentence_pause", "paragraph_pause", "loudness"
+    own = {key: getattr(request, key) for key in keys}
     return voice.stream(text or "", request.speaker, progress=progress, **own, **options)
 
 

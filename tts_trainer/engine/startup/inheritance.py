@@ -31,8 +31,8 @@ def open_initial(config: TrainConfig, for_training: bool = True) -> tuple[TrainC
     if base.family != config.family:
         return config, voice
     logger.warning(
-        "init_from decides the size, the audio settings and the front end. Of model.*, only your own classes and "
-        "what you changed in a bundled recipe count."
+        "init_from decides the model and the audio settings. Of model.*, only your own classes count, and what you "
+        "override in a bundled recipe."
     )
     replaced = tuple(_replaced_parts(base.model, config.model, MODEL_PREFIX))
     for part in replaced:
@@ -47,7 +47,7 @@ def inherit(config: TrainConfig, base: VoiceDescription) -> TrainConfig:
         return config
     merged = _merged(base.model, config.model, _as_the_recipe_has_it(config))
     model = _model_class(merged).adapt_inherited_config(merged, config.model)
-    text = replace(config.text, frontend=base.tokenizer["frontend"], convention=base.tokenizer["convention"])
+    text = replace(config.text, convention=base.tokenizer["convention"]).settled(base.tokenizer)
     audio = {**base.audio, "sample_rate": config.init_sample_rate or base.audio["sample_rate"]}
     return replace(config, size=None, model=model, audio=audio, text=text)
 
