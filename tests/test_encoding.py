@@ -29,7 +29,7 @@ def test_a_code_page_is_guessed_and_named(language, encoding, text, rows):
 
 
 def test_a_list_in_the_code_page_of_another_language_is_refused():
-    with pytest.raises(DataError, match=r"a.txt is not UTF-8.*data.encoding"):
+    with pytest.raises(DataError, match=r"a.txt:1 is not UTF-8.*data.encoding"):
         decode_text("1.wav|Привет, мир.\n".encode("cp1251") * 50, "a.txt")
 
 

@@ -47,10 +47,11 @@ def decode_text(
         steps, chunk_size = (8, 512) if len(data) > _FEW_WORDS and not code_page else (1, 0)
         match = from_bytes(data, steps, chunk_size, _MOST_MESS, candidates, preemptive_behaviour=False).best()
         if match is None:
+            line = data.decode("utf-8", "replace").partition("\ufffd")[0].count("\n") + 1
             raise DataError(
-                f"{name} is not UTF-8, and its encoding cannot be told. Save the file as UTF-8, or for a corpus name "
-                "the encoding, such as data.encoding=cp1252, cp1251 or shift_jis. With data.encoding=utf-8, "
-                "damaged rows are excluded."
+                f"{name}:{line} is not UTF-8, and its encoding cannot be told. Save the file as UTF-8. For a corpus, "
+                "you can name the encoding instead, such as data.encoding=cp1252, cp1251 or shift_jis. With "
+                "data.encoding=utf-8, damaged rows are excluded."
             )
         encoding, guess = match.encoding, None if match.encoding in _UNICODE else match.encoding
     return Decoded(data.decode(encoding, "replace").lstrip("\ufeff"), guess)

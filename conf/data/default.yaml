@@ -4,10 +4,20 @@ path: null
 # Needed only where the check says that it cannot tell.
 columns: null     # the column order, such as [audio,speaker,text]; also normalized, phonemes, language, ignore
 audio_root: null  # the folder that the manifest's audio paths start from
-encoding: null    # of files that are not Unicode, such as cp1251 or shift_jis
+encoding: null    # of the text files, such as cp1251 or shift_jis. null: Unicode, or a guess that is printed
 
 speakers: null         # train on these speakers only, such as [anna,ben]
 without_speakers: []   # leave these speakers out
+merge_speakers: false  # take each corpus as one speaker, whatever its columns and folders say
+
+# Further columns, or arrays beside the clips, for `batch.extras`, such as [emotion,energy] (docs/loading.md).
+extras: []
+
+# How often each clip is drawn, such as +data.sampling._target_=tts_trainer.data.sampling.BySpeaker. {}: once an epoch.
+sampling: {}
+
+# Let a run go on although its corpus has changed. It holds for one command, and is not stored.
+accept_changes: false
 
 # Your own validation list. Without one, about `validation_share` of the clips are held out, chosen by their content.
 validation_path: null

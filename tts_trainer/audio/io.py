@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from io import BytesIO
 from pathlib import Path
 
@@ -26,7 +26,9 @@ _BLOCK = 1 << 16
 
 # libsndfile reads what there is of a cut-off file, and only its log tells.
 _SHORT_CHUNK = re.compile(r"^\s*(?:data|SSND)\s*: (\d+) \(should be (\d+)\)", re.MULTILINE)
-_OPEN_ENDED = 0x7FFF0000  # a writer to a pipe cannot know the size, and puts in at least this
+_OPEN_ENDED = 10**9  # a writer to a pipe cannot know the size, and puts in 0, or at least this
+# A data chunk of size 0 that is followed by samples, and not by the name of another chunk.
+_UNSIZED_WAV = re.compile(rb"(RIFF.{4}WAVE(?:(?!data).)*data)\0{4}(?![A-Za-z\d ]{4}.{2}\0\0)(?=.)", re.DOTALL)
 _UNKNOWN_LENGTH = 2**62
 
 
@@ -77,11 +79,14 @@ def open_audio(path: str) -> Iterator[soundfile.SoundFile]:
         if not Path(path).is_file():
             raise AudioFault("missing_audio", "There is no such file.")
         with Path(path).open("rb") as raw:  # for the system's own word on why it cannot be opened
-            if not raw.read(1):
+            if not (top := raw.read(4096)):
                 raise AudioFault("empty_audio", "The file has no bytes.")
-        with soundfile.SoundFile(os.fsencode(path) if os.name == "posix" else path) as file:
+            unsized = _UNSIZED_WAV.match(top)
+            mended = unsized and BytesIO(unsized[1] + b"\xff" * 4 + top[unsized.end() :] + raw.read())
+        with soundfile.SoundFile(mended or (os.fsencode(path) if os.name == "posix" else path)) as file:
             _check_header(file)
-            yield file
+            with nullcontext(file) if file.seekable() else _as_pcm(file) as seekable:
+                yield seekable
     except soundfile.LibsndfileError as error:
         raise AudioFault("unreadable_audio", f"It is not WAV, FLAC, OGG or MP3: {error.error_string}") from None
     except (OSError, TypeError) as error:  # soundfile wants a rate for a file that is named .raw
@@ -102,6 +107,15 @@ def decode(file: soundfile.SoundFile, start: int = 0, frames: int | None = None)
         found, promised = len(samples) / file.samplerate, frames / file.samplerate
         raise AudioFault("truncated_audio", f"It holds {found:.2f} s of the {promised:.2f} s that its header gives.")
     return samples
+
+
+def _as_pcm(file: soundfile.SoundFile) -> soundfile.SoundFile:
+    """Returns a copy in memory of a file in a telephone codec, such as GSM, in which libsndfile cannot seek."""
+    with soundfile.SoundFile(copy := BytesIO(), "w", file.samplerate, file.channels, "PCM_16", format="WAV") as pcm:
+        while len(block := file.read(_BLOCK, dtype="int16")):
+            pcm.write(block)
+    copy.seek(0)
+    return soundfile.SoundFile(copy)
 
 
 def _check_header(file: soundfile.SoundFile) -> None:

@@ -1,9 +1,9 @@
 """The `data` section of the config. The defaults are in conf/data/default.yaml."""
 
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from platformdirs import user_cache_path
 
@@ -30,11 +30,16 @@ class DataSettings:
     workers: Literal["auto"] | int
     cache_dir: str | None
     extra_texts: str | None = None
+    extras: list[str] = field(default_factory=list)
+    sampling: dict[str, Any] = field(default_factory=dict)
+    merge_speakers: bool = False
+    accept_changes: bool = False
 
     def __post_init__(self) -> None:
         paths = [self.path] if isinstance(self.path, str) else self.path
         self._require("path", paths is None or (bool(paths) and all(paths)), "a manifest, a folder or a list of them")
         self._require("speakers", self.speakers != [], "a list of names, or null for all")
+        self._require("extras", all(self.extras) and len(set(self.extras)) == len(self.extras), "different names")
         self._require("validation_share", 0 < self.validation_share <= 0.5, "above 0 and at most 0.5")
         self._require("max_validation_clips", self.max_validation_clips >= 1, "at least 1")
         self._require("max_seconds", 0 < self.max_seconds <= LONGEST_CLIP_SECONDS, f"at most {LONGEST_CLIP_SECONDS}")

@@ -1,13 +1,22 @@
 """Which column is which in a manifest without a header. It is decided over the whole file, or not at all."""
 
 import re
+import unicodedata
 from collections.abc import Callable
 from difflib import SequenceMatcher
 from itertools import combinations
 from pathlib import Path
 
 from tts_trainer.data.check.findings import quote
-from tts_trainer.data.manifests.headers import Roles, has_transcript, roles_by_choice, roles_by_name, squash
+from tts_trainer.data.manifests.headers import (
+    Roles,
+    extra_columns,
+    has_transcript,
+    roles_by_choice,
+    roles_by_name,
+    squash,
+)
+from tts_trainer.data.manifests.listing import ReadOptions
 from tts_trainer.data.manifests.locating import AudioLocator, audio_stem, has_audio_suffix
 from tts_trainer.data.manifests.tables import PUNCTUATION, Table, sample
 from tts_trainer.errors import DataError
@@ -15,16 +24,23 @@ from tts_trainer.text.frontends import is_phonemes
 
 Column = list[str]
 
-_LANGUAGE = re.compile(r"(?i)(en|zh|ja|jp|ko|kr|yue|es|sp|fr|de|it|pt|ru|nl|pl|tr|ar|hi|vi)([-_]\w+)*")
+_LANGUAGE = re.compile(
+    r"(?i)(en|zh|cmn|ja|jp|ko|kr|yue|es|sp|fr|de|it|pt|ru|nl|pl|tr|ar|hi|vi|sv|da|nb|fi|cs|uk|el|he|hu|ro|fa|th|bn)"
+    r"([-_]\w+)*"
+)
 _DERIVED = re.compile(r"\{.*\}|\d+( \d+){2,}|\d+[.,]\d*[1-9]\d*")  # ARPAbet, phoneme ids, a duration
 _IDENTIFIER = re.compile(r"0\d+|(?=.*\d)(?=.*[A-Za-z])[\w-]+|\w+_\w+")  # 007, p225, mary_ann
 _SENTENCE_MARK = re.compile(r"[.,;:!?…。，、！？]['\"”’」]?$|[\u0e00-\u0e7f\u3040-\u30ff\u4e00-\u9fff]{6}")
+_COMMON_WORD = re.compile(r"(?i)zero|oh|one|two|three|four|five|six|seven|eight|nine|ten|yes|no")
 _MOST_ROWS = 20_000
+_MOST_SPEAKERS_OF_ONE_ROW = 200  # a validation list may have a row for each speaker
 
 
-def find_roles(path: Path, table: Table, locator: AudioLocator, chosen: list[str] | None) -> tuple[Roles, int]:
-    """The role of each column that is used, and the number of columns."""
-    width = table.width
+def find_roles(
+    path: Path, table: Table, locator: AudioLocator, chosen: list[str] | None, options: ReadOptions | None = None
+) -> tuple[Roles, int]:
+    """Returns the role of each column that is used, and the number of columns."""
+    width, options = table.width, options or ReadOptions()
     if chosen:
         used = max((_used_width(record.cells) for record in table.records), default=0)
         loose = table.separator in PUNCTUATION and not table.header
@@ -33,13 +49,13 @@ def find_roles(path: Path, table: Table, locator: AudioLocator, chosen: list[str
                 f"{path}:{table.records[0].line} has {width} columns, but data.columns names {len(chosen)}. "
                 "Name them all, with ignore for those that are not needed."
             )
-        return roles_by_choice(chosen), len(chosen)
+        return roles_by_choice(chosen, options.extras), len(chosen)
 
     roles = roles_by_name(table.header or [])
     if "audio" in roles and has_transcript(roles):
         names = [squash(name) for name in table.header or []]
         if twice := [role for role, column in roles.items() if names.count(names[column]) > 1]:
-            raise _undecided(path, table, f"its header has two columns for the {twice[0]}")
+            raise _undecided(path, table, f"its header has two columns for the {twice[0]}", roles["audio"])
         return roles, width
 
     records = [record for record in sample(table.records, _MOST_ROWS) if len(record.cells) >= width]
@@ -52,8 +68,21 @@ def find_roles(path: Path, table: Table, locator: AudioLocator, chosen: list[str
     free = {index: cells for index, cells in free.items() if not (index < roles["audio"] and _counts_rows(cells))}
     if table.header:  # a column of numbers with a name of its own is neither the text nor the speaker
         free = {index: cells for index, cells in free.items() if not _mostly(cells, str.isdecimal)}
+        extras = extra_columns(table.header, options.extras).values()
+        free = {index: cells for index, cells in free.items() if index not in extras}
+    audio = roles["audio"]
+    if options.revision > 1:
+        free = _set_aside(roles, free)
     if not _assign(roles, free, paths):
-        raise _undecided(path, table, "its columns can be read in more than one way" if free else "it has no text")
+        cause = "its columns can be read in more than one way" if free else "it has no text"
+        raise _undecided(path, table, cause, audio)
+    if options.revision > 1 and roles.keys() == {"audio", "text"} and _are_names(columns[roles["text"]], paths):
+        names = ", ".join(quote(name, 24) for name in list(dict.fromkeys(columns[roles["text"]]))[:3])
+        order = ",".join({audio: "audio", roles["text"]: "text"}.get(index, "ignore") for index in range(width))
+        raise DataError(
+            f"{path} has no transcripts: column {roles['text'] + 1} looks like speakers ({names}). Add what is said "
+            f"to each row. If those are the words that are said, confirm it with data.columns=[{order}]"
+        )
     return roles, width
 
 
@@ -68,6 +97,56 @@ def _audio_column(columns: dict[int, Column], locator: AudioLocator) -> int:
     # Row numbers may match file names by chance, so a later column wins a tie with them.
     counts = {index: found(columns[index]) for index in candidates}
     return max(counts, key=lambda i: (counts[i], counts[i] > 0 and not _counts_rows(columns[i])), default=0)
+
+
+def _set_aside(roles: Roles, free: dict[int, Column]) -> dict[int, Column]:
+    """Returns the columns that do not merely restate the transcript, and takes a column of languages at either end."""
+    texts = [index for index, cells in free.items() if _is_prose(cells) and not _mostly(cells, is_phonemes)]
+    if not texts:
+        return free
+    text, rest = free[texts[0]], {}
+    for index, cells in free.items():
+        at_an_end = index in (min(free), max(free))
+        if at_an_end and _mostly(cells, lambda cell: cell[:2].islower() and _LANGUAGE.fullmatch(cell), 0.99):
+            roles.setdefault("language", index)
+        elif not (_are_lengths(cells, text) or (index in texts[1:] and _rewrites(cells, text))):
+            rest[index] = cells
+    return rest
+
+
+def _are_lengths(cells: Column, texts: Column) -> bool:
+    """Mimic Studio writes the length of each transcript, which may have been corrected since."""
+    pairs = zip(cells, texts, strict=True)
+    return 2 * sum(cell == str(len(text)) for cell, text in pairs) > len(cells)
+
+
+def _rewrites(cells: Column, texts: Column) -> bool:
+    """A romanisation or a translation into Latin letters, or Hangul taken apart, as in CSS10 and KSS."""
+
+    def is_latin(cell: str) -> bool:
+        return 2 * sum(letter < "ɐ" for letter in squash(cell)) > len(squash(cell))
+
+    def is_composed(cell: str) -> bool:
+        return unicodedata.is_normalized("NFC", cell)
+
+    if _mostly(texts, is_latin, 0.5) or (len(set(cells)) < len(cells) and _may_be_speakers(cells)):
+        return False
+    return _mostly(cells, is_latin) or (_mostly(texts, is_composed) and not _mostly(cells, is_composed))
+
+
+def _are_names(cells: Column, paths: Column) -> bool:
+    """Returns whether the only column that could be the transcript is more likely the speaker."""
+    if _is_prose(cells) or not _mostly(cells, lambda cell: len(cell.split()) <= 3, 0.9):
+        return False
+    if _mostly(cells, _COMMON_WORD.fullmatch) or _mostly(cells, is_phonemes):
+        return False
+    repeated = 2 * len(set(cells)) <= len(cells)
+    return repeated or _mostly(cells, _IDENTIFIER.fullmatch) or _name_folders(cells, paths)
+
+
+def _name_folders(cells: Column, paths: Column) -> bool:
+    found = (cell.lower() in re.split(r"[/\\]", path.lower())[:-1] for cell, path in zip(cells, paths, strict=False))
+    return sum(found) >= 0.9 * len(cells)
 
 
 def _assign(roles: Roles, free: dict[int, Column], paths: Column) -> bool:
@@ -107,6 +186,7 @@ def _assign(roles: Roles, free: dict[int, Column], paths: Column) -> bool:
             swapped = _is_speaker_beside(free[second], free[first])
             if not in_order and not swapped:
                 in_order = _names_the_files(free[first], free[second], paths)
+                in_order = in_order or (_is_prose(free[second]) and _are_ids_of_one_row(free[first], paths))
             roles |= {"speaker": first, "text": second} if in_order else {"speaker": second, "text": first}
             return in_order != swapped
     return False
@@ -137,6 +217,11 @@ def _names_the_files(names: Column, texts: Column, paths: Column) -> bool:
 
     worded = not _mostly(names, str.isdecimal)
     return worded and in_paths(names) and not in_paths(texts) and len(set(names)) <= len(set(texts))
+
+
+def _are_ids_of_one_row(cells: Column, paths: Column) -> bool:
+    few = len(cells) <= _MOST_SPEAKERS_OF_ONE_ROW
+    return (few and _mostly(cells, str.isdecimal, 1)) or _name_folders(cells, paths)
 
 
 def _may_be_speakers(cells: Column) -> bool:
@@ -181,11 +266,23 @@ def _used_width(cells: list[str]) -> int:
     return max((index + 1 for index, cell in enumerate(cells) if cell.strip()), default=0)
 
 
-def _undecided(path: Path, table: Table, cause: str) -> DataError:
+def _undecided(path: Path, table: Table, cause: str, audio: int) -> DataError:
     record = next((record for record in table.records if len(record.cells) == table.width), table.records[0])
-    extra = ",ignore" * min(table.width - 3, 20)
-    examples = f"data.columns=[audio,speaker,text{extra}] or data.columns=[audio,text,speaker{extra}]"
+    examples = " or ".join(f"data.columns=[{','.join(order)}]" for order in _possible_orders(table, audio)[:4])
     return DataError(
         f"Cannot tell how to read {path}: {cause}. Line {record.line} has {', '.join(map(quote, record.cells[:8]))}. "
-        f"Give the order, such as {examples if table.width > 2 else 'data.columns=[audio,text]'}"
+        f"Give the order, such as {examples or 'data.columns=[audio,text]'}"
     )
+
+
+def _possible_orders(table: Table, audio: int) -> list[list[str]]:
+    """Returns orders in which the text is a column of words, and the speaker one of a few short names."""
+    width = min(table.width, 24)
+    rows = [record.cells for record in sample(table.records, 2000) if len(record.cells) >= width]
+    columns = {index: [row[index].strip() for row in rows] for index in range(width) if index != audio}
+    columns = {index: cells for index, cells in columns.items() if not _mostly(cells, _DERIVED.fullmatch)}
+    texts = [index for index, cells in columns.items() if _is_prose(cells)] or list(columns)
+    names = [index for index, cells in columns.items() if any(cells) and _may_be_speakers(cells)]
+    choices = [{name: "speaker", text: "text"} for text in texts for name in names if name != text]
+    choices = [*choices[:2], *({text: "text"} for text in texts)]
+    return [[(choice | {audio: "audio"}).get(index, "ignore") for index in range(width)] for choice in choices]

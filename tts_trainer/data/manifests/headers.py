@@ -16,7 +16,8 @@ _NAMES = {
     "phonemes": "phonemes ipa phoneme phones",
     "speaker": "speaker_name speaker speaker_id client_id spk spk_id sid voice reader narrator",
     "language": "language lang locale",
-    "start": "offset",
+    "start": "offset start start_time begin begin_time",
+    "end": "end end_time",
     "duration": "duration",
 }
 Roles = dict[str, int]  # role -> column
@@ -40,17 +41,21 @@ def roles_by_name(header: Sequence[str]) -> Roles:
         roles.setdefault(role, column)
     if "start" not in roles:  # alone, a duration only describes the file
         roles.pop("duration", None)
+        roles.pop("end", None)
     return roles
 
 
-def roles_by_choice(columns: Sequence[str]) -> Roles:
-    """The roles that `data.columns` gives."""
+def roles_by_choice(columns: Sequence[str], extras: Sequence[str] = ()) -> Roles:
+    """Returns the roles that `data.columns` gives. Its `extras` need none."""
     roles: Roles = {}
     for column, name in enumerate(columns):
-        if squash(name) in ("ignore", "skip", ""):
+        if squash(name) in ("ignore", "skip", "") or (name in extras and squash(name) not in _KNOWN):
             continue
         if squash(name) not in _KNOWN:
-            raise ConfigError(f"data.columns has an unknown column {name!r}. {suggest(name, [*_NAMES, 'ignore'])}")
+            raise ConfigError(
+                f"data.columns has an unknown column {name!r}. {suggest(name, [*_NAMES, 'ignore'])} "
+                "A column for the model is named in data.extras too."
+            )
         role = _KNOWN[squash(name)][0]
         if roles.setdefault(role, column) != column:
             raise ConfigError(f"data.columns has two columns for the {role}. Call one of them ignore.")
@@ -61,3 +66,9 @@ def roles_by_choice(columns: Sequence[str]) -> Roles:
 
 def has_transcript(roles: Roles) -> bool:
     return bool(roles.keys() & {"text", "normalized", "phonemes"})
+
+
+def extra_columns(names: Sequence[str], extras: Sequence[str]) -> dict[str, int]:
+    """Returns the column of each of `extras` that is among `names`."""
+    columns = {squash(name): column for column, name in enumerate(names)}
+    return {extra: columns[squash(extra)] for extra in extras if squash(extra) in columns}

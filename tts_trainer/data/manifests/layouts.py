@@ -3,28 +3,36 @@
 import re
 from pathlib import Path
 
+from tts_trainer.data.manifests.folders import SPLITS, speakers_by_folder, split_of, splits_by_folder
 from tts_trainer.data.manifests.kaldi import read_kaldi
+from tts_trainer.data.manifests.lhotse import companion
 from tts_trainer.data.manifests.listing import Listing, ReadOptions
 from tts_trainer.data.manifests.lists import lists_audio, read_list
-from tts_trainer.data.manifests.locating import Folder, fold, has_audio_suffix
+from tts_trainer.data.manifests.locating import Folder, audio_stem, has_audio_suffix, walk
 from tts_trainer.data.manifests.sidecars import TRANSCRIPT_SUFFIXES, read_sidecars
 from tts_trainer.errors import DataError, suggest
 
 # Read in preference to any other list in their folder. validated.tsv is all that Common Voice's listeners approved.
 _USUAL_NAMES = ("metadata.csv", "metadata.jsonl", "metadata.tsv", "metadata.txt", "validated.tsv")
 _LIST_SUFFIXES = (".csv", ".tsv", ".psv", ".jsonl", ".json", ".list", ".txt", ".cleaned")
+_PACKED_SUFFIXES = tuple(f"{suffix}.gz" for suffix in _LIST_SUFFIXES)
 _LIST_FOLDERS = ("filelists", "data", "manifests")
 _KALDI_FILES = ("wav.scp", "text", "utt2spk", "segments")
-_SPLITS = {
-    "train": ("train", "training"),
-    "validation": ("val", "valid", "validation", "dev", "eval"),
-    "test": ("test", "testing"),
-}
+_PARTS_OF_ONE_READER = ("transcript_utf8.txt", "transcripts_utf8.txt")  # JSUT and JVS
+_PROJECT_NAMES = ("txt.done.data", "utts.data", "arctic.data", "content.txt", *_PARTS_OF_ONE_READER)
+_CHAPTER_ID = re.compile(r".+_\d+_f\d{6}")  # M-AILABS
 _MOST_CANDIDATES = 40
 
 
 def read_corpus(path: Path, options: ReadOptions) -> list[Listing]:
     """Rows that the corpus itself sets aside for validation come back held out. Its test split is not read."""
+    listings = _read_path(path, options)
+    for row in (row for listing in listings for row in listing.rows if options.merge_speakers):
+        row.speaker = None
+    return listings
+
+
+def _read_path(path: Path, options: ReadOptions) -> list[Listing]:
     try:
         if path.is_dir():
             return _read_folder(Folder(path), options)
@@ -39,7 +47,7 @@ def read_corpus(path: Path, options: ReadOptions) -> list[Listing]:
             )
         if path.name in _KALDI_FILES and (folder := Folder(path.parent)).file("wav.scp"):
             return [read_kaldi(folder, options)]
-        return [read_list(path, options)]
+        return [read_list(companion(path, "recordings", "supervisions") or path, options)]
     except OSError as error:
         raise DataError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
 
@@ -51,8 +59,11 @@ def _read_folder(folder: Folder, options: ReadOptions) -> list[Listing]:
         return listings
     if listing := read_sidecars(folder.path, options):
         return [listing]
+    below = list(walk(folder.path))
+    if listings := _read_parquet(folder.path, below, options) or _read_nested(folder.path, below, options):
+        return listings
     # A list whose audio is all missing is better reported row by row than not found.
-    tables = [path for path in _candidates(folder) if path.suffix.lower() not in (".txt", ".json")]
+    tables = [path for path in _candidates(folder, options) if path.suffix.lower() not in (".txt", ".json")]
     if len(tables) == 1:
         return [read_list(tables[0], options)]
     raise DataError(
@@ -63,59 +74,109 @@ def _read_folder(folder: Folder, options: ReadOptions) -> list[Listing]:
 
 
 def _read_lists_in(folder: Folder, options: ReadOptions) -> list[Listing]:
-    if folder.file("wav.scp"):
-        return [read_kaldi(folder, options)]
-    if usual := next(filter(None, map(folder.file, _USUAL_NAMES)), None):
-        return [read_list(usual, options)]
+    if named := _named_list(folder, options):
+        return [read_kaldi(folder, options) if named.name.lower() == "wav.scp" else read_list(named, options)]
     places = [folder, *(Folder(path) for path in map(folder.folder, _LIST_FOLDERS) if path)]
-    lists = [path for place in places for path in _candidates(place) if lists_audio(path, options)]
+    lists = [path for place in places for path in _candidates(place, options) if lists_audio(path, options)]
+    if any("supervisions" in path.name for path in lists):  # Lhotse's cuts repeat them, and may be augmented
+        lists = [path for path in lists if "cuts" not in path.name]
     twins = {path for path in lists if path.suffix == ".cleaned" and path.with_suffix("") in lists}
     unwanted = {path.with_suffix("") for path in twins} if options.wants_phonemes else twins
     lists = [path for path in lists if path not in unwanted]
     if len(lists) <= 1:
         return [read_list(path, options) for path in lists]
-    by_split = {split: [path for path in lists if _split_of(path.name) == split] for split in (*_SPLITS, None)}
+    by_split = {split: [path for path in lists if split_of(path.name) == split] for split in (*SPLITS, None)}
     if len(by_split["train"]) != 1 or len(by_split["validation"]) > 1 or by_split[None]:
         names = ", ".join(str(path.relative_to(folder.path)) for path in lists)
         raise DataError(f"{folder.path} has several lists: {names}. Choose one, such as data.path={lists[0]}")
     return _by_split({path: [read_list(path, options)] for path in lists if path not in by_split["test"]}, lists)
 
 
+def _named_list(folder: Folder, options: ReadOptions) -> Path | None:
+    """Returns the folder's list, if it has a name that makes it one."""
+    if usual := next(filter(None, map(folder.file, ("wav.scp", *_USUAL_NAMES))), None):
+        return usual
+    if options.revision == 1:
+        return None
+    places = [folder, *(Folder(etc) for etc in [folder.folder("etc")] if etc)]  # Festvox keeps its list in etc/
+    files = filter(None, (place.file(name) for name in _PROJECT_NAMES for place in places))
+    return next((file for file in files if file.suffix == ".data" or lists_audio(file, options)), None)
+
+
 def _read_subfolders(folder: Folder, options: ReadOptions) -> list[Listing]:
     """A list in each subfolder: Hugging Face's splits, a folder for each speaker, or an unpacked archive."""
-    subfolders = [Folder(folder.path / name) for name in folder.folders]
-    listed = [sub for sub in subfolders if any(map(sub.file, ("wav.scp", *_USUAL_NAMES)))]
-    used = [sub for sub in listed if _split_of(sub.path.name) != "test" or len(listed) == 1]
+    subfolders = [sub for name in folder.folders if not (sub := Folder(folder.path / name)).is_run]
+    listed = [sub for sub in subfolders if _named_list(sub, options)]
+    if listed and options.revision > 1:
+        folder.require_no_lost_folder()
+    used = [sub for sub in listed if split_of(sub.path.name) != "test" or len(listed) == 1]
     found = {sub.path: _read_lists_in(sub, options) for sub in used}
-    for path, listings in found.items():
-        if len(found) > 1 and not _split_of(path.name):
-            for listing in listings:
-                listing.assume_speaker(path.name)
+    _name_speakers(found, {path: None if split_of(path.name) else path.name for path in found}, options)
     return _by_split(found, [sub.path for sub in subfolders if sub in listed or sub.stems]) if found else []
 
 
-def _by_split(found: dict[Path, list[Listing]], everything: list[Path]) -> list[Listing]:
+def _read_nested(root: Path, below: list[Folder], options: ReadOptions) -> list[Listing]:
+    """Lists further down, as in M-AILABS's by_book/female/reader/book."""
+    listed = [folder for folder in below if folder.path.name != "etc" and _named_list(folder, options)]
+    splits = splits_by_folder(root, [folder.path for folder in listed])
+    found = {one.path: _read_lists_in(one, options) for one in listed if splits[one.path] != "test"}
+    for folder in below if found else ():
+        folder.require_no_lost_folder()
+    _name_speakers(found, speakers_by_folder(root, found, options.revision), options)
+    return _by_split(found, list(splits), splits) if found else []
+
+
+def _read_parquet(root: Path, below: list[Folder], options: ReadOptions) -> list[Listing]:
+    """A Hugging Face dataset: data/train-00000-of-00002.parquet, or train/0000.parquet."""
+    files = [folder.path / name for folder in below for name in folder.files if name.lower().endswith(".parquet")]
+    subsets = list(dict.fromkeys(file.parents[1] if split_of(file.parent.name) else file.parent for file in files))
+    if len(subsets) > 1:
+        names = ", ".join(str(subset.relative_to(root.parent)) for subset in subsets[:10])
+        raise DataError(f"{root} has several datasets: {names}. Choose one, such as data.path={subsets[-1]}")
+    splits = {file: split_of(file.name) or split_of(file.parent.name) for file in files}
+    used = [file for file in files if splits[file] != "test"] or files
+    return _by_split({file: [read_list(file, options)] for file in used}, files, splits) if files else []
+
+
+def _name_speakers(found: dict[Path, list[Listing]], names: dict[Path, str | None], options: ReadOptions) -> None:
+    """Gives lists without speakers their folder's name, or for a book or a set of prompts that of the folder above."""
+    for path, (listing, *_) in found.items():
+        stem = next((audio_stem(Path(row.audio.path).name) for row in listing.rows if row.audio), "")
+        is_book = bool(_CHAPTER_ID.fullmatch(stem)) and path.parent.name != "mix"  # mix has many readers
+        if options.revision > 1 and (is_book or listing.path.name in _PARTS_OF_ONE_READER):
+            names[path] = path.parent.name
+        elif path.parent.name == "mix":
+            names[path] = path.name
+    for path, listings in found.items() if len(set(names.values())) > 1 else ():
+        for listing in listings:
+            if name := names[path]:
+                listing.assume_speaker(name)
+
+
+def _by_split(
+    found: dict[Path, list[Listing]], everything: list[Path], splits: dict[Path, str | None] | None = None
+) -> list[Listing]:
+    """Returns the listings, with those for validation held out. Without `splits`, each path's name tells."""
+    splits = splits or {path: split_of(path.name) for path in found}
     listings = [listing for group in found.values() for listing in group]
-    if any(_split_of(path.name) != "validation" for path in found):
-        for listing in (one for path, group in found.items() if _split_of(path.name) == "validation" for one in group):
+    if any(splits[path] != "validation" for path in found):
+        for listing in (one for path, group in found.items() if splits[path] == "validation" for one in group):
             listing.hold_out()
     if unread := [path.name for path in everything if path not in found]:
         listings[-1].reading += f"; not read: {', '.join(unread[:10])}"
     return listings
 
 
-def _candidates(folder: Folder) -> list[Path]:
+def _candidates(folder: Folder, options: ReadOptions) -> list[Path]:
     """Files that may be lists: not the transcripts of single clips."""
 
     def is_transcript(name: str) -> bool:
         stems = (name[: -len(suffix)] for suffix in TRANSCRIPT_SUFFIXES if name.lower().endswith(suffix))
         return ".trans." in name or name.endswith(".book.tsv") or any(folder.audio(stem) for stem in stems)
 
-    names = [name for name in folder.files if name.lower().endswith(_LIST_SUFFIXES) and not is_transcript(name)]
+    suffixes = _LIST_SUFFIXES + (_PACKED_SUFFIXES if options.revision > 1 else ())
+    names = [name for name in folder.files if name.lower().endswith(suffixes) and not is_transcript(name)]
+    names = [name for name in names if name.removesuffix(".gz") == name or not folder.file(name.removesuffix(".gz"))]
+    names = [name for name in names if not companion(folder.path / name, "recordings", "supervisions")]
     ours = [name for name in names if name != "corpus_report.json"]
     return [folder.path / name for name in sorted(ours, key=lambda name: name.endswith(".txt"))[:_MOST_CANDIDATES]]
-
-
-def _split_of(name: str) -> str | None:
-    words = set(re.split(r"[^a-z]+", fold(name)))
-    return next((split for split, names in _SPLITS.items() if words & set(names)), None)

@@ -5,6 +5,10 @@ from pathlib import Path
 
 from tts_trainer.data.check.findings import Findings, Row
 
+# A run keeps the revision that it began with. The first took a column of lengths, books and groups of prompts for
+# speakers, and knew neither Festvox, JSUT, AISHELL-3 nor Lhotse.
+REVISION = 2
+
 
 @dataclass(frozen=True)
 class ReadOptions:
@@ -13,6 +17,11 @@ class ReadOptions:
     encoding: str | None = None
     language: str = "en"  # suggests the code page of a file that is not Unicode
     wants_phonemes: bool = False  # of a list that has both text and phonemes
+    extras: tuple[str, ...] = ()  # further columns to keep
+    merge_speakers: bool = False
+    cache_dir: Path | None = None  # for audio that lies inside a table
+    code_page: str | None = None  # of files that are not Unicode, where a run has recorded it
+    revision: int = REVISION
 
 
 @dataclass

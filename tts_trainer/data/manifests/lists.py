@@ -1,28 +1,37 @@
-"""A manifest with a row for each clip: pipe lists, CSV, TSV and JSON lines."""
+"""A manifest with a row for each clip: pipe lists, CSV, TSV, JSON, Parquet and the formats of single projects."""
 
 import math
+import re
 from collections import Counter
 from pathlib import Path
 
+from tts_trainer.audio.io import open_audio
+from tts_trainer.audio.repair import AudioFault
 from tts_trainer.data.check.findings import Findings, Row, Source, quote
 from tts_trainer.data.manifests.columns import find_roles
-from tts_trainer.data.manifests.decoding import read_lines
-from tts_trainer.data.manifests.headers import Roles
+from tts_trainer.data.manifests.formats import read_table
+from tts_trainer.data.manifests.headers import Roles, extra_columns
 from tts_trainer.data.manifests.listing import Listing, ReadOptions
 from tts_trainer.data.manifests.locating import AudioLocator, has_audio_suffix
-from tts_trainer.data.manifests.tables import PUNCTUATION, Record, Table, parse_table, sample
+from tts_trainer.data.manifests.tables import PUNCTUATION, Record, Table, sample
 from tts_trainer.errors import DataError
+
+_WITH_PINYIN = re.compile(r"([^\x00-\x7f]+ +[a-zü]+[1-5]( +|$)){2,}")  # 广 guang3 州 zhou1
 
 
 def read_list(path: Path, options: ReadOptions) -> Listing:
     findings = Findings()
     locator = AudioLocator(path.parent, options.audio_root)
-    table = parse_table(path, read_lines(path, options, findings), locator)
+    table = read_table(path, options, locator, findings)
     if not table.records:
         raise DataError(f"{path} has no rows below its header. List one clip on each line.")
     if all(record.fault for record in table.records):
-        raise DataError(f"{path}:{table.records[0].line}: {table.records[0].fault} Write one object on each line.")
-    roles, width = find_roles(path, table, locator, options.columns)
+        advice = " Write one object on each line." if table.kind == "JSON" else ""
+        raise DataError(f"{path}:{table.records[0].line}: {table.records[0].fault}{advice}")
+    roles, width = find_roles(path, table, locator, options.columns, options)
+    extras = extra_columns(options.columns or table.header or [], options.extras)
+    if not options.columns and _times_are_of_other_files(table, roles, locator, options):
+        roles = {role: column for role, column in roles.items() if role not in ("start", "end", "duration")}
     for record in table.skipped:
         cause = f"Skipped as a title, a comment or a header: {quote(table.separator.join(record.cells))}."
         findings.general("skipped_line", cause, str(path), record.line)
@@ -42,6 +51,7 @@ def read_list(path: Path, options: ReadOptions) -> Listing:
             row.text = next(filter(None, (_cell(cells, roles, role) for role in transcripts)), "")
             row.speaker = _cell(cells, roles, "speaker") if "speaker" in roles else None
             row.language = _cell(cells, roles, "language")
+            row.extras = {extra: _cell(cells, extras, extra) for extra in extras} or None
         if name:
             row.audio = Source(name, *_span(cells, roles, row, findings))
             written.append(row)
@@ -49,7 +59,10 @@ def read_list(path: Path, options: ReadOptions) -> Listing:
             findings.on_row(row, "malformed_row", "It names no audio file.")
         rows.append(row)
     place = locate_rows(written, locator, findings)
-    return Listing(path, f"{_describe(table, roles, width)}; {place}", rows, findings)
+    reading = f"{_describe(table, roles | {f'extra {name}': c for name, c in extras.items()}, width)}; {place}"
+    if options.revision > 1 and _take_out_pinyin(written):
+        reading += "; the pinyin between the characters is left out"
+    return Listing(path, reading, rows, findings)
 
 
 def locate_rows(rows: list[Row], locator: AudioLocator, findings: Findings) -> str:
@@ -70,7 +83,7 @@ def lists_audio(path: Path, options: ReadOptions) -> bool:
     """Whether a file is a manifest of audio that exists, rather than a README or a table of speakers."""
     locator = AudioLocator(path.parent, options.audio_root)
     try:
-        table = parse_table(path, read_lines(path, options, Findings()), locator)
+        table = read_table(path, options, locator, Findings())
     except DataError:
         return False
     rows = [record.cells for record in sample(table.records, 40) if len(record.cells) > 1]
@@ -86,8 +99,10 @@ def lists_audio(path: Path, options: ReadOptions) -> bool:
 
 
 def parse_seconds(text: str) -> float | None:
+    """Returns the seconds in `75.5`, `75,5` or `0:01:15.5`, or None."""
     try:
-        seconds = float(text.replace(",", "."))
+        parts = text.replace(",", ".").split(":", 2)
+        seconds = sum(float(part) * 60**place for place, part in enumerate(reversed(parts)))
     except ValueError:
         return None
     return seconds if math.isfinite(seconds) and abs(seconds) < 1e9 else None
@@ -114,15 +129,51 @@ def _fit(record: Record, row: Row, table: Table, roles: Roles, width: int, findi
 
 
 def _span(cells: list[str], roles: Roles, row: Row, findings: Findings) -> tuple[float, float | None]:
-    """NeMo's offset and duration, where a row is a stretch of a longer recording."""
-    offset, duration = _cell(cells, roles, "start"), _cell(cells, roles, "duration")
+    """Returns the start and the end of a row that is a stretch of a longer recording."""
+    offset, duration, until = (_cell(cells, roles, role) for role in ("start", "duration", "end"))
     if not offset:
         return 0.0, None
-    start, length = parse_seconds(offset), parse_seconds(duration or "0")
-    if start is None or length is None:
-        findings.on_row(row, "bad_segment", f"Its offset is {quote(offset)} and its duration {quote(duration)}.")
+    start, length, end = parse_seconds(offset), parse_seconds(duration or "0"), parse_seconds(until or "0")
+    if start is None or length is None or (end is None and not length):
+        limit = f"duration {quote(duration)}" if duration else f"end {quote(until)}"
+        findings.on_row(row, "bad_segment", f"Its start is {quote(offset)} and its {limit}.")
         return 0.0, None
-    return start, start + length if length else None
+    return start, start + length if length else end or None
+
+
+def _times_are_of_other_files(table: Table, roles: Roles, locator: AudioLocator, options: ReadOptions) -> bool:
+    """Returns whether the clips are cut already, and `start` only says where they lay in the long recording."""
+    if "start" not in roles or not table.header or table.header[roles["start"]].strip().lower() == "offset":
+        return False
+    if options.revision == 1:
+        return True
+    names = [_cell(record.cells, roles, "audio") for record in table.records]
+    if 10 * len(set(names)) < 9 * len(names):
+        return False
+    probe, beyond = sample(table.records, 20), []
+    for record, file in zip(probe, locator.locate(sample(names, 20)), strict=True):
+        start, end = _span(record.cells, roles, Row("", 0, None), Findings())
+        if file and start:
+            try:
+                with open_audio(file) as audio:
+                    beyond.append((end or start) > audio.frames / audio.samplerate + 0.1)
+            except AudioFault:
+                continue  # the check reports it
+    return 2 * sum(beyond) > len(beyond)
+
+
+def _take_out_pinyin(rows: list[Row]) -> bool:
+    """AISHELL-3 follows each character with its pinyin, and has a folder for each speaker."""
+    probe = sample(rows, 40)
+    if 2 * sum(bool(_WITH_PINYIN.fullmatch(row.text)) for row in probe) <= len(probe):
+        return False
+    folders = [Path(row.audio.path).parent.name if row.audio and not row.excluded else None for row in rows]
+    by_folder = len(set(folders) - {None}) > 1
+    for row, folder in zip(rows, folders, strict=True):
+        row.text = "".join(word for word in row.text.split() if not re.fullmatch(r"[a-zü]+[1-5]", word))
+        if by_folder and row.speaker is None:
+            row.speaker = folder
+    return True
 
 
 def _cell(cells: list[str], roles: Roles, role: str) -> str:

@@ -1,5 +1,6 @@
 """From the paths in a manifest, written on any system, to the files that they mean on this one."""
 
+import mimetypes
 import os
 import re
 import unicodedata
@@ -42,15 +43,35 @@ class Folder:
         self.error: OSError | None = None
         self.files: list[str] = []
         self.folders: list[str] = []
+        self._dangling: list[str] = []
         try:
             with os.scandir(path) as entries:
                 for entry in entries:
                     if not entry.name.startswith(".") and entry.name != "__MACOSX":
                         (self.folders if _is_folder(entry) else self.files).append(entry.name)
+                        if entry.is_symlink() and not os.path.exists(entry):  # noqa: PTH110 - Path's may raise
+                            self._dangling.append(entry.name)
         except OSError as error:
             self.error = error
         self.files.sort()
         self.folders.sort()
+
+    @cached_property
+    def is_run(self) -> bool:
+        """Whether a training writes here. Its samples are not recordings."""
+        if checkpoints := self.folder("checkpoints"):
+            return any(checkpoints.glob("step_*.ckpt")) or bool(self.file("train.log"))
+        return bool(self.file("train.log") and self.file("config.yaml"))
+
+    def require_no_lost_folder(self) -> None:
+        """A link to nowhere may have been a speaker's folder, on a disk that is not mounted."""
+        for name in sorted(self._dangling):
+            if not (has_audio_suffix(name) or name.lower().endswith(".lab") or mimetypes.guess_type(name)[0]):
+                link = self.path / name
+                raise DataError(
+                    f"{link} is a link to {link.readlink()}, which does not exist. "
+                    "Mount or restore what it points to, or remove the link."
+                )
 
     def file(self, name: str) -> Path | None:
         """The file of that name in any letter case."""
@@ -100,14 +121,17 @@ class Folder:
 
 
 def walk(root: Path) -> Iterator[Folder]:
-    """The folders from `root` down, in order. Links are followed, each place once."""
+    """Yields the folders from `root` down, in order, without what runs wrote. Links are followed, each place once."""
     waiting, seen = [root], set()
     while waiting:
         path = waiting.pop()
         if (real := os.path.realpath(path)) not in seen:
             seen.add(real)
-            yield (folder := Folder(path))
-            waiting += [path / name for name in reversed(folder.folders)]
+            folder = Folder(path)
+            if path == root or not folder.is_run or folder.stems:
+                yield folder
+                below = [name for name in folder.folders if not (name == "samples" and folder.is_run)]
+                waiting += [path / name for name in reversed(below)]
 
 
 class AudioLocator:

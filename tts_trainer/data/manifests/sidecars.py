@@ -7,8 +7,9 @@ from pathlib import Path
 
 from tts_trainer.data.check.findings import Findings, Row, Source
 from tts_trainer.data.manifests.decoding import MAX_LINES, check_line_lengths, read_lines
+from tts_trainer.data.manifests.folders import speakers_by_folder, splits_by_folder
 from tts_trainer.data.manifests.listing import Listing, ReadOptions
-from tts_trainer.data.manifests.locating import AUDIO_FOLDERS, Folder, audio_stem, fold, walk
+from tts_trainer.data.manifests.locating import Folder, audio_stem, fold, walk
 from tts_trainer.errors import DataError
 
 TRANSCRIPT_SUFFIXES = (".normalized.txt", ".txt", ".lab", ".original.txt")
@@ -23,11 +24,15 @@ def read_sidecars(root: Path, options: ReadOptions) -> Listing | None:
     folders = {folder.path: folder for folder in walk(root)}
     if failed := next((folder for folder in folders.values() if folder.error), None):
         raise DataError(f"Cannot list {failed.path}: {failed.error}. Make it readable, or move it out of the corpus.")
+    for folder in folders.values() if options.revision > 1 else ():
+        folder.require_no_lost_folder()
     text_root = next(filter(None, map(folders[root].folder, _TEXT_FOLDERS)), None)
     with_audio = [folder for folder in folders.values() if folder.stems]
     if sum(len(folder.files) for folder in with_audio) > 4 * MAX_LINES:
         raise DataError(f"{root} has more than {MAX_LINES:,} clips, which is the limit. Train on a part of it.")
-    speakers = _speakers(root, [folder.path for folder in with_audio])
+    splits = splits_by_folder(root, [folder.path for folder in with_audio]) if options.revision > 1 else {}
+    with_audio = [folder for folder in with_audio if splits.get(folder.path) != "test"]
+    speakers = speakers_by_folder(root, [folder.path for folder in with_audio], options.revision)
 
     listing, kinds = Listing(root, ""), Counter[str]()
     for folder in with_audio:
@@ -41,6 +46,7 @@ def read_sidecars(root: Path, options: ReadOptions) -> Listing | None:
             name = Path(row.audio.path if row.audio else row.file).name
             libri = _LIBRI_ID.fullmatch(audio_stem(name))
             row.speaker = libri[1] if libri and libri[2] == folder.path.name else speakers[folder.path]
+            row.held_out = splits.get(folder.path) == "validation"
             listing.rows.append(row)
             if not row.excluded:
                 kinds["".join(Path(row.file.lower()).suffixes[-2:])] += 1
@@ -48,6 +54,7 @@ def read_sidecars(root: Path, options: ReadOptions) -> Listing | None:
         return None
     where = f"in {text_root.name}/" if text_root else "beside them"
     listing.reading = f"clips with {kinds.most_common(1)[0][0]} transcripts {where}"
+    listing.reading += "; the test folder is not read" if "test" in splits.values() else ""
     return listing
 
 
@@ -106,18 +113,6 @@ def _chapter_transcripts(folder: Folder, options: ReadOptions, findings: Finding
                 if len(cells) > 1:
                     rows[cells[0]] = Row(str(folder.path / name), number, None, cells[-1].strip())
     return rows
-
-
-def _speakers(root: Path, folders: list[Path]) -> dict[Path, str | None]:
-    """A clip's speaker is its first folder below the root, apart from wrappers such as wavs/ or an archive's name."""
-    names = {
-        folder: [part for part in folder.relative_to(root).parts if part.lower() not in AUDIO_FOLDERS]
-        for folder in folders
-    }
-    while all(len(parts) > 1 for parts in names.values()) and len({parts[0] for parts in names.values()}) == 1:
-        names = {folder: parts[1:] for folder, parts in names.items()}
-    unnamed = "" if any(names.values()) else None
-    return {folder: parts[0] if parts else unnamed for folder, parts in names.items()}
 
 
 def _shape(stem: str) -> str:

@@ -3,15 +3,17 @@
 import csv
 import json
 import re
+import sys
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from tts_trainer.data.manifests.decoding import check_line_lengths
-from tts_trainer.data.manifests.headers import has_transcript, is_column_name, roles_by_name
+from tts_trainer.data.manifests.headers import has_transcript, is_column_name, roles_by_name, squash
 from tts_trainer.data.manifests.locating import AudioLocator, has_audio_suffix
+from tts_trainer.data.manifests.objects import Item, is_json_comment, json_items
 from tts_trainer.errors import DataError
 
 SEPARATORS = {"|": "pipe", "\t": "tab", ";": "semicolon", ",": "comma", " ": "space"}
@@ -47,21 +49,38 @@ class Table:
         return max(counts, key=lambda width: (counts[width], -width), default=2)
 
 
-def parse_table(path: Path, lines: list[str], locator: AudioLocator) -> Table:
+def parse_table(path: Path, lines: list[str], locator: AudioLocator, extras: Sequence[str] = ()) -> Table:
     filled = [(number, line) for number, line in enumerate(lines, 1) if line.strip(' \t|;,"\xa0')]
     if not filled:
         raise DataError(f"{path} is empty. List one clip on each line, such as: clip1.wav|Hello there.")
-    if re.match(r"\s*\[\s*(\{|$)", filled[0][1]):
-        return _json_table(_json_array(path, lines))
-    check_line_lengths(path, lines)
-    if 2 * sum(line.lstrip().startswith("{") for _, line in filled) >= len(filled):
-        return _json_table([(number, _json_object(line)) for number, line in filled])
+    if (items := json_items(path, lines)) is not None:
+        table = object_table("JSON", items, extras)
+        table.skipped = [Record(number, [line]) for number, line in filled if is_json_comment(line)]
+        return table
 
+    check_line_lengths(path, lines)
     separator = _find_separator(path, [line for _, line in filled], locator)
     records = [record for record in _records(lines, separator, locator) if any(cell.strip() for cell in record.cells)]
     table = Table(f"{SEPARATORS[separator]}-separated", records, separator=separator)
     _take_off_top(table, locator)
     return table
+
+
+def object_table(kind: str, items: Iterable[Item], extras: Sequence[str] = ()) -> Table:
+    """Returns a table whose header is the objects' keys. Lists are kept, as JSON, only under the keys of `extras`."""
+    wanted, keys = set(map(squash, extras)), Counter[str]()
+    rows: list[tuple[int, dict[str, str] | str]] = []
+    for line, item in items:
+        if isinstance(item, dict):
+            item = {sys.intern(key.strip().lower()): _as_cell(value, key, wanted) for key, value in item.items()}
+            keys.update(item.keys())
+        rows.append((line, item))
+    header = [key for key, _ in keys.most_common(_MOST_KEYS)]
+    records = [
+        Record(line, [], row) if isinstance(row, str) else Record(line, [row.get(key, "") for key in header])
+        for line, row in rows
+    ]
+    return Table(kind, records, header)
 
 
 def sample(items: Sequence[Any], most: int) -> Sequence[Any]:
@@ -189,48 +208,11 @@ def _trimmed(cells: list[str]) -> list[str]:
     return cells
 
 
-def _json_array(path: Path, lines: list[str]) -> list[tuple[int, dict[str, Any] | str]]:
-    """The items of a JSON array, each with the line on which it starts."""
-    text, decoder, gap = "\n".join(lines), json.JSONDecoder(), re.compile(r"[\s,]*")
-    items: list[tuple[int, dict[str, Any] | str]] = []
-    position, counted, line = text.index("[") + 1, 0, 1
-    while True:
-        position += len(gap.match(text, position).group())  # type: ignore[union-attr]
-        line, counted = line + text.count("\n", counted, position), position
-        if text[position : position + 1] == "]" and not text[position + 1 :].strip():
-            return items
-        try:
-            item, position = decoder.raw_decode(text, position)
-        except (ValueError, RecursionError) as error:
-            raise DataError(f"{path}:{line} is not valid JSON: {error}. Correct it there.") from None
-        items.append((line, item if isinstance(item, dict) else "It is not a JSON object."))
-
-
-def _json_object(line: str) -> dict[str, Any] | str:
-    """The object on a line, or what is wrong with it."""
-    try:
-        item = json.loads(line.strip().removesuffix(","), strict=False)
-    except (ValueError, RecursionError) as error:
-        return f"It is not valid JSON: {getattr(error, 'msg', 'it is too large or too deep')}."
-    return item if isinstance(item, dict) else "It is not a JSON object."
-
-
-def _json_table(items: list[tuple[int, dict[str, Any] | str]]) -> Table:
-    keys = Counter(key.strip().lower() for _, item in items if isinstance(item, dict) for key in item)
-    header = [key for key, _ in keys.most_common(_MOST_KEYS)]
-    records = []
-    for line, item in items:
-        if isinstance(item, str):
-            records.append(Record(line, [], item))
-        else:
-            values = {key.strip().lower(): value for key, value in item.items()}
-            records.append(Record(line, [_json_cell(values.get(key)) for key in header]))
-    return Table("JSON", records, header)
-
-
-def _json_cell(value: Any) -> str:
+def _as_cell(value: Any, key: str, extras: set[str]) -> str:
     if isinstance(value, dict):  # Hugging Face's "audio": {"path": ...}
         value = value.get("path")
+    if isinstance(value, list) and squash(key) in extras:
+        return json.dumps(value, default=str)
     if value is None or isinstance(value, list | dict) or value != value:
         return ""
     return re.sub("[\ud800-\udfff]", "\ufffd", str(value))
