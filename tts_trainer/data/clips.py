@@ -4,7 +4,7 @@ import pickle
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from itertools import chain
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -12,6 +12,7 @@ import torch
 from tts_trainer.contract import Batch, InputLimits
 from tts_trainer.data.cache import AudioCache, Entry
 from tts_trainer.data.check.findings import Source
+from tts_trainer.data.extras import batch_extras
 
 
 class Clip(NamedTuple):
@@ -26,6 +27,7 @@ class Clip(NamedTuple):
     gain: float
     reference: "Clip | None" = None  # these two are drawn for each step, by `Clips.select`
     extra_tokens: list[int] | None = None
+    extras: dict[str, Any] | None = None  # for `data.extras`: numbers, the ids of labels, and arrays to load
 
     @property
     def name(self) -> str:
@@ -48,7 +50,7 @@ class BatchReader:
         tokens, token_lengths = _padded(
             [clip.tokens for clip in clips], longest + -longest % self.limits.token_multiple
         )
-        extras = {}
+        extras = batch_extras([clip.extras or {} for clip in clips])
         if pitch_hop := self.limits.pitch_hop:
             extras["pitch"], _ = _padded([self.cache.pitch(wave, pitch_hop) for wave in waves], samples // pitch_hop)
         if references := [self._wave(clip.reference) for clip in clips if clip.reference]:
@@ -90,6 +92,7 @@ class Clips:
         space: int | None = None,
     ) -> None:
         self.limits = limits
+        self.weights: np.ndarray | None = None  # from `data.sampling`
         self.reader = BatchReader(cache, limits, space)
         self._extra_tokens = np.fromiter(chain.from_iterable(extra_texts), np.int32)
         self._extra_offsets = np.cumsum([0, *map(len, extra_texts)])

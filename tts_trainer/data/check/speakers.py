@@ -40,11 +40,11 @@ def name_rows(listing: Listing, assumed: str, findings: Findings) -> None:
             findings.on_row(row, "no_speaker", "It names no speaker, where other rows do.")
 
 
-def unify_spelling(rows: Sequence[Row], findings: Findings) -> None:
-    """Anna and anna are one speaker. 01 and 1 may be two."""
+def unify_spelling(rows: Sequence[Row], findings: Findings, known: Collection[str] = ()) -> None:
+    """Anna and anna are one speaker, spelt as in `known` or else as most often. 01 and 1 may be two."""
     counts = Counter(row.speaker for row in rows if row.speaker)
     usual: dict[str, str] = {}
-    for name, _ in counts.most_common():
+    for name, _ in sorted(counts.most_common(), key=lambda item: item[0] not in known):
         usual.setdefault(name.casefold(), name)
     for row in rows:
         if row.speaker and (name := usual[row.speaker.casefold()]) != row.speaker:
