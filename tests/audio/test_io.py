@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import soundfile
 
-from tts_trainer.audio.io import read_audio, write_audio
+from tts_trainer.audio.io import decode, open_audio, read_audio, write_audio
 from tts_trainer.errors import DataError, UserError
 
 
@@ -40,7 +40,7 @@ def test_resampling_a_full_scale_square_wave_stays_in_range(tmp_path):
     assert np.abs(read_audio(tmp_path / "a.wav", 22_050)).max() == 1
 
 
-@pytest.mark.parametrize("size", [None, 0xFFFFFFFF, 0x7FFFFFFF])
+@pytest.mark.parametrize("size", [None, 0xFFFFFFFF, 0x7FFFFFFF, 2_000_000_000])
 def test_extra_chunks_and_the_open_sizes_of_a_piped_wav(tmp_path, size):
     samples = (tone(8000) * 32768).astype("<i2").tobytes()
     body = b"WAVEJUNK\3\0\0\0abc\0fmt " + struct.pack("<IHHIIHH", 16, 1, 1, 8000, 16_000, 2, 16)
@@ -48,6 +48,28 @@ def test_extra_chunks_and_the_open_sizes_of_a_piped_wav(tmp_path, size):
     body += b"" if size else b"id3 \4\0\0\0tags"
     (tmp_path / "a.wav").write_bytes(b"RIFF" + struct.pack("<I", size or len(body)) + body)
     np.testing.assert_allclose(read_audio(tmp_path / "a.wav", 8000), tone(8000), atol=1e-4)
+
+
+@pytest.mark.parametrize("riff_size", [0, 36])
+def test_a_wav_whose_sizes_were_left_at_zero(tmp_path, riff_size):
+    soundfile.write(tmp_path / "a.wav", tone(8000), 8000)
+    data = bytearray((tmp_path / "a.wav").read_bytes())
+    data[4:8], data[40:44] = struct.pack("<I", riff_size), bytes(4)
+    (tmp_path / "a.wav").write_bytes(data)
+    np.testing.assert_allclose(read_audio(tmp_path / "a.wav", 8000), tone(8000), atol=1e-4)
+    (tmp_path / "a.wav").write_bytes(data[:44] + b"LIST\4\0\0\0INFO")
+    with pytest.raises(DataError, match="no samples"):
+        read_audio(tmp_path / "a.wav", 8000)
+
+
+@pytest.mark.parametrize("subtype", ["GSM610", "G721_32"])
+def test_a_telephone_codec_gives_any_stretch(tmp_path, subtype):
+    soundfile.write(tmp_path / "a.wav", tone(8000), 8000, subtype)
+    whole = read_audio(tmp_path / "a.wav", 8000)
+    assert np.corrcoef(whole[:8000], tone(8000))[0, 1] > 0.95
+    with open_audio(str(tmp_path / "a.wav")) as file:
+        for start in (4000, 100):
+            np.testing.assert_allclose(decode(file, start, 500)[:, 0], whole[start : start + 500], atol=1e-2)
 
 
 @pytest.mark.parametrize("suffix", ["wav", "flac", "ogg", "mp3", "aiff"])

@@ -48,7 +48,7 @@ def test_a_second_start_opens_no_audio_and_phonemises_nothing(corpus, monkeypatc
     assert (len(opened), len(spoken)) == (10, 6)
 
 
-def test_report_19_a_new_recording_under_the_old_name_size_and_time_is_noticed(corpus):
+def test_a_new_recording_under_the_old_name_size_and_time_is_noticed(corpus):
     before = prepare(corpus)
     path = Path(before.train.name(0))
     status = path.stat()
@@ -62,7 +62,7 @@ def test_report_19_a_new_recording_under_the_old_name_size_and_time_is_noticed(c
     np.testing.assert_allclose(clips.batch([index]).waves[0], sound("again"), atol=1e-4)
 
 
-def test_report_19_other_settings_never_get_old_results(corpus):
+def test_other_settings_never_get_old_results(corpus):
     first = prepare(corpus)
     assert set(prepare(corpus, replace(LIMITS, hop_length=64)).train.frames) == {250}
     assert everything(prepare(corpus, replace(LIMITS, sample_rate=32_000))).shape[1] == 32_000
@@ -131,7 +131,8 @@ def test_a_cache_that_cannot_be_written_names_the_setting(corpus):
         prepare(corpus, cache_dir=write(corpus.parent / "a file", ""))
 
 
-def test_report_35_racing_processes_build_once_and_agree(corpus):
+@pytest.mark.long
+def test_racing_processes_build_once_and_agree(corpus):
     script = """
 import os, sys
 from tests.data_layer.corpora import prepare

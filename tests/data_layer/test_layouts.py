@@ -1,6 +1,7 @@
 """Each layout, written as its own project writes it. Readers only locate audio, so the clips here are empty files."""
 
 import json
+import unicodedata
 from pathlib import Path
 
 import pytest
@@ -12,6 +13,8 @@ from tts_trainer.errors import ConfigError, DataError
 
 A, B = "Hello there, my friend.", "It is a fine day."
 IPA_A, IPA_B = "həlˈoʊ ðˈɛɹ .", "ɐ fˈaɪn dˈeɪ ."
+ZH, JA, KO = "后来大半忘却了，", "今日はいい天気です。", "그는 괜찮은 것 같았다."
+JAMO = unicodedata.normalize("NFD", KO)
 
 
 def make(root, files):
@@ -69,6 +72,11 @@ LISTS = {
         B,
     ),
     "pandas index": (f",path,text\n0,a.wav,{B}\n1,b.wav,{B}", None, B, B),
+    "mimic studio": (f"a.wav|{A}|{len(A)}\nb.wav|{B}|{len(B)}", None, A, B),
+    "festvox": (f'( a "{A}" )\n(b "Say \\"no\\" (twice).")', None, A, 'Say "no" (twice).'),
+    "css10 chinese": (f"a.wav|{ZH}|hòu lái dà bàn wàng què le ，|8.9\nb.wav|{ZH}|hòu lái ，|9.88", None, ZH, ZH),
+    "css10 japanese": (f"a.wav|{JA}|kyou wa ii tenki desu .|2.5\nb.wav|{JA}|kyou wa .|1.25", None, JA, JA),
+    "kss": ("".join(f"{n}.wav|{KO}|{KO}|{JAMO}|3.5|He seemed to be okay.\n" for n in "ab"), None, KO, KO),
     "id and words": (f"a.wav {A}\nb.wav {B}", None, A, B),
 }
 
@@ -79,7 +87,8 @@ def test_lists(tmp_path, layout, path):
     content, speakers, first, second = LISTS[layout]
     make(tmp_path, {"list.txt": content, "wavs/a.wav": "", "wavs/b.wav": "", "README.txt": "Two clips, a and b."})
     one, other = speakers or (None, None)
-    assert read(tmp_path, path) == ([("wavs/a.wav", one, first), ("wavs/b.wav", other, second)], [])
+    findings = [("unused_phonemes", None)] if layout == "text and phonemes" else []
+    assert read(tmp_path, path) == ([("wavs/a.wav", one, first), ("wavs/b.wav", other, second)], findings)
 
 
 def test_the_phonemes_frontend_takes_the_phonemes_of_a_list_with_both(tmp_path):
@@ -133,7 +142,7 @@ def test_vctk(tmp_path, folder, endings):
     assert findings == [("untranscribed_speaker", None), ("missing_audio", 1)]
 
 
-def test_report_5_a_list_for_the_old_vctk_finds_the_new_one_and_names_what_is_missing(tmp_path):
+def test_a_list_for_the_old_vctk_finds_the_new_one_and_names_what_is_missing(tmp_path):
     make(tmp_path, {f"VCTK/wav48_silence_trimmed/p225/p225_001_mic{number}.flac": "" for number in (1, 2)})
     make(tmp_path, {"list.txt": "".join(f"DUMMY2/p225/p225_00{number}.wav|101|{A}\n" for number in (1, 2, 3))})
     rows, findings = read(tmp_path, "list.txt", audio_root=tmp_path / "VCTK")
@@ -203,6 +212,42 @@ def test_columns_that_do_not_fit_are_an_error(tmp_path, columns, error):
     make(tmp_path, {"metadata.csv": f"a.wav|anna|{A}", "a.wav": ""})
     with pytest.raises(error, match=r"data\.columns"):
         read(tmp_path, columns=columns)
+
+
+def test_the_advice_on_columns_fits_the_list(tmp_path):
+    make(tmp_path, {"metadata.csv": f"a.wav|2.5|{A}|What else was said here, I wonder?\n", "a.wav": ""})
+    with pytest.raises(DataError, match=r"\[audio,ignore,text,ignore\] or data.columns=\[audio,ignore,ignore,text\]"):
+        read(tmp_path)
+
+
+def test_a_short_list_may_have_each_speaker_once(tmp_path):
+    rows = [(f"{n}.wav", str(7 * n % 20), A) for n in range(20)]
+    make(tmp_path, {"metadata.csv": "\n".join(map("|".join, rows))} | {row[0]: "" for row in rows})
+    assert read(tmp_path) == (rows, [])
+
+
+@pytest.mark.parametrize("names", ["LJ LJ LJ LJ", "anna ben anna ben", "p225 p226 p227 p228", "0 1 0 1"])
+def test_a_list_of_speakers_is_not_taken_for_transcripts(tmp_path, names):
+    rows = [(f"{n}.wav", None, name) for n, name in enumerate(names.split())]
+    make(tmp_path, {"metadata.csv": "".join(f"{row[0]}|{row[2]}\n" for row in rows)} | {row[0]: "" for row in rows})
+    with pytest.raises(DataError, match=r"no transcripts: column 2 looks like speakers.*data.columns=\[audio,text\]"):
+        read(tmp_path)
+    assert read(tmp_path, columns=["audio", "text"])[0] == rows
+
+
+@pytest.mark.parametrize("words", ["zero one zero one", "cat dog bird fish", "Hi. Hi. Hi. Hi."])
+def test_a_list_of_single_words_is_read(tmp_path, words):
+    rows = [(f"{n}.wav", None, word) for n, word in enumerate(words.split())]
+    make(tmp_path, {"metadata.csv": "".join(f"{row[0]}|{row[2]}\n" for row in rows)} | {row[0]: "" for row in rows})
+    assert read(tmp_path)[0] == rows
+
+
+@pytest.mark.parametrize("line", ["{audio}|{text}|{code}", "{audio}|{code}|{text}", "{audio}|x|{code}|{text}"])
+def test_a_column_of_languages_reaches_the_rows(tmp_path, line):
+    lines = [line.format(audio="a.wav", text=A, code="en-gb"), line.format(audio="b.wav", text=B, code="de")]
+    make(tmp_path, {"metadata.csv": "\n".join(lines), "a.wav": "", "b.wav": ""})
+    (listing,) = read_corpus(tmp_path, ReadOptions())
+    assert [(row.text, row.language) for row in listing.rows] == [(A, "en-gb"), (B, "de")]
 
 
 def test_two_audio_folders_stop_and_name_the_override(tmp_path):

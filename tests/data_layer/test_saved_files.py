@@ -1,6 +1,7 @@
 """Manifests as editors and spreadsheets save them, broken ones, and generated ones."""
 
 import csv
+import gzip
 import io
 import time
 import unicodedata
@@ -48,8 +49,8 @@ def as_csv(rows, **dialect):
 
 HEADED = [("file_name", "speaker", "text"), *ROWS]
 SAVED = {
-    **{name: PIPES.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32")},
-    **{name: PIPES.encode(name) for name in ("cp1252", "mac_roman")},
+    **{name: PIPES.encode(name) for name in ("utf-8-sig", "utf-16", "utf-32", "cp1252")},
+    "gzipped": gzip.compress(PIPES.encode()),
     "crlf": PIPES.replace("\n", "\r\n"),
     "cr": PIPES.replace("\n", "\r"),
     "blank rows": "\n \n" + PIPES.replace("\n", "\n||\n\n"),
@@ -90,23 +91,26 @@ def test_each_way_of_saving_gives_the_same_rows(folder, way):
 @pytest.mark.parametrize(
     ("encoding", "language", "text"), [("cp1251", "ru", "Привет, мир."), ("cp932", "ja", "表示です。")]
 )
-def test_report_4_other_code_pages_need_the_language_or_the_override(folder, encoding, language, text):
-    content = f"a|Plain words.\n007|{text}\n".encode(encoding)
+def test_other_code_pages_need_the_language_or_the_override(folder, encoding, language, text):
+    content = ("a|Plain words.\n" + f"007|{text}\n" * 20).encode(encoding)
     with pytest.raises(DataError, match=r"list.csv:2 is not UTF-8.*data.encoding"):
         read(folder, content)
     assert read(folder, content, encoding=encoding)[0][1][2] == text
     rows, listing = read(folder, content, language=language)
     assert rows[1][2] == text
-    assert [(finding.code, finding.line) for finding in listing.findings] == [("legacy_encoding", 2)]
+    ((code, cause, _, line, _),) = listing.findings
+    assert (code, line, cause) == ("legacy_encoding", 2, f"It is not UTF-8, and was read as {encoding}: '007|{text}'.")
 
 
-def test_a_row_added_in_another_encoding_does_not_garble_the_rest(folder):
-    assert read(folder, (PIPES * 2).encode() + PIPES.splitlines()[1].encode("cp1252"))[0] == [*ROWS, *ROWS, ROWS[1]]
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be", "mac_roman", "iso2022_jp_2"])
+def test_a_named_encoding_is_used(folder, encoding):
+    rows, listing = read(folder, "café|Déjà vu.\n".encode(encoding), encoding=encoding)
+    assert (rows, listing.findings) == ([("wavs/café.wav", None, "Déjà vu.")], [])
 
 
 @pytest.mark.parametrize("header", ["", "audio|text\n"])
 @pytest.mark.parametrize("mark", "|,\t")
-def test_report_1_an_open_quote_swallows_no_rows(folder, header, mark):
+def test_an_open_quote_swallows_no_rows(folder, header, mark):
     rows, _ = read(folder, (header + 'a|"Hello\n007|Plain words.\ncafé|He left."\n').replace("|", mark))
     assert [text for _, _, text in rows] == ['"Hello', "Plain words.", 'He left."']
 
@@ -117,13 +121,13 @@ def test_an_open_quote_does_not_swallow_a_row_whose_audio_is_missing(folder, mar
     assert (rows[0][2], [(f.code, f.line) for f in listing.findings]) == ('"Hello', [("missing_audio", 2)])
 
 
-def test_report_2_ragged_rows_are_located(folder):
+def test_ragged_rows_are_located(folder):
     rows, listing = read(folder, "a|Hello.\n\n007\ncafé|One|too many.\n007|Fine.\n|No audio.\n")
     assert [text for _, _, text in rows] == ["Hello.", "Fine."]
     assert [(finding.code, finding.line) for finding in listing.findings] == [("malformed_row", n) for n in (3, 4, 6)]
 
 
-def test_report_3_invisible_characters_are_shown(folder):
+def test_invisible_characters_are_shown(folder):
     _, listing = read(folder, "\ufeffa|Hello.\r\n0\u200b07|There.\r\n")
     (finding,) = listing.findings
     assert finding.line == 2
@@ -141,18 +145,37 @@ def test_a_broken_json_line_costs_only_its_row(folder):
     assert [(finding.code, finding.line) for finding in listing.findings] == [("malformed_row", 2)]
 
 
+@pytest.mark.parametrize("comment", ["# recorded in May", "// recorded in May"])
+def test_a_comment_among_json_lines_is_no_row(folder, comment):
+    rows, listing = read(folder, f'{comment}\n{comment}\n{{"path": "a", "text": "Hi."}}\n{comment}\n')
+    assert (len(rows), len(listing.rows)) == (1, 1)
+    assert [(finding.code, finding.line) for finding in listing.findings] == [("skipped_line", n) for n in (1, 2, 4)]
+
+
 @pytest.mark.parametrize(
     ("content", "cause"),
     [
         (b"", "is empty"),
         (b"file_name,text\n", "no rows"),
         (b"PK\x03\x04\0\0", "Save it as CSV"),
-        (bytes(range(256)) * 9, "not a text file"),
+        (bytes(range(128)) * 9, "not a text file"),
+        (PIPES.encode("utf-16-le"), "data.encoding"),
+        (gzip.compress(PIPES.encode())[:-20], "cannot be unpacked"),
         (b"a|ok\nb|" + b"x" * 10**7, r":2 has 10,000,002 characters"),
         (b"\n" * (decoding.MAX_LINES + 1), "more than 2,000,000 lines"),
         (b"[\n" + b"[" * 10**5, "not valid JSON"),
     ],
-    ids=["empty", "only a header", "xlsx", "binary", "long line", "many lines", "deep json"],
+    ids=[
+        "empty",
+        "only a header",
+        "xlsx",
+        "binary",
+        "unmarked utf-16",
+        "cut gzip",
+        "long line",
+        "many lines",
+        "deep json",
+    ],
 )
 def test_what_is_no_list_is_refused_quickly(folder, content, cause):
     start = time.process_time()

@@ -129,9 +129,11 @@ def _rewrites(cells: Column, texts: Column) -> bool:
     def is_composed(cell: str) -> bool:
         return unicodedata.is_normalized("NFC", cell)
 
-    if _mostly(texts, is_latin, 0.5) or (len(set(cells)) < len(cells) and _may_be_speakers(cells)):
+    if _mostly(texts, is_latin, 0.5):
         return False
-    return _mostly(cells, is_latin) or (_mostly(texts, is_composed) and not _mostly(cells, is_composed))
+    if _mostly(cells, is_latin):
+        return len(set(cells)) == len(cells) or not _may_be_speakers(cells)
+    return _mostly(texts, is_composed) and not _mostly(cells, is_composed)
 
 
 def _are_names(cells: Column, paths: Column) -> bool:

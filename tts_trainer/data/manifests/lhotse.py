@@ -17,7 +17,7 @@ _KEEP_TIMES_AND_SOUND = ("Resample",)
 
 
 def is_lhotse(item: Object) -> bool:
-    names_no_file = "audio" not in roles_by_name([key for key in item if key != "id"])
+    names_no_file = "audio" not in roles_by_name([key for key in item if key not in ("id", "recording")])
     shapes = ({"recording_id", "start"}, {"sources", "sampling_rate"}, {"supervisions"}, {"tracks"})
     return names_no_file and any(item.keys() >= shape for shape in shapes)
 

@@ -41,6 +41,8 @@ def read_list(path: Path, options: ReadOptions) -> Listing:
     transcripts: list[str] = [role for role in ("normalized", "text") if role in roles]
     if "phonemes" in roles and (options.wants_phonemes or not transcripts):
         transcripts = ["phonemes"]
+    elif "phonemes" in roles:
+        findings.general("unused_phonemes", "The list has a column of IPA, which is not used.", str(path))
 
     rows, written = [], []
     for record in table.records:
