@@ -279,7 +279,7 @@ def test_ones_own_validation_list_never_overlaps_training(tmp_path):
     write_clip(tmp_path / "wavs/new.wav")
     write(tmp_path / "val.txt", f"wavs/new.wav|ben|{TEXTS[0]}\nwavs/c2.wav|anna|{TEXTS[2]}")
     corpus = prepare(manifest, validation_path=tmp_path / "val.txt")
-    assert [Path(corpus.validation.name(index)).name for index in range(2)] == ["new.wav", "c2.wav"]
+    assert {Path(corpus.validation.name(index)).name for index in range(2)} == {"new.wav", "c2.wav"}
     assert [Path(corpus.train.name(index)).stem for index in range(len(corpus.train))] == ["c0", "c1", "c3", "c4", "c5"]
     assert found(survey(manifest, validation_path=tmp_path / "val.txt"), "c2.wav") >= {"validation_overlap"}
 

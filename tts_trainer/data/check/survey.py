@@ -13,9 +13,11 @@ from tts_trainer.data.check.checks import Utterance
 from tts_trainer.data.check.findings import Findings, Row
 from tts_trainer.data.check.measuring import measure_audio
 from tts_trainer.data.check.reading import in_marked_language, read_texts, row_languages
-from tts_trainer.data.check.split import hold_out
+from tts_trainer.data.check.split import choose_validation
+from tts_trainer.data.extras import resolve_extras
 from tts_trainer.data.manifests.layouts import read_corpus
-from tts_trainer.data.manifests.listing import Listing, ReadOptions
+from tts_trainer.data.manifests.listing import Listing
+from tts_trainer.data.record import CorpusRecord
 from tts_trainer.data.settings import DataSettings, full_path
 from tts_trainer.errors import DataError
 from tts_trainer.text.tokenizer import Tokenizer
@@ -46,30 +48,30 @@ def survey_corpus(
     base: Tokenizer | None = None,
     base_speakers: Sequence[str] = (),
     adopt_language: bool = False,
+    record: CorpusRecord | None = None,
 ) -> Survey:
     """`tokenizer` has the table to extend, and `base` is the voice that it came from, if any.
 
-    With `adopt_language`, the voice gets the language that the corpus marks most.
+    With `adopt_language`, the voice gets the language that the corpus marks most. `record` is that of a run to resume.
     """
     survey = Survey(description, AudioCache(data.cache_path, limits.sample_rate), tokenizer)
-    _read(survey, data, limits)
+    record = record or CorpusRecord()
+    _read(survey, data, limits, record)
     if adopt_language:
         survey.tokenizer = in_marked_language(tokenizer, survey.rows)
     checks.check_frontend(survey.tokenizer, base, survey.findings)
     _check_rows(survey, data, limits)
-    survey.utterances = checks.without_duplicates(survey.utterances, survey.findings)
+    survey.utterances = checks.without_duplicates(record.known_first(survey.utterances), survey.findings)
     checks.check_speaking_rates(survey.utterances, survey.findings)
-    if not any(row.held_out for row in survey.rows):
-        hold_out(survey.utterances, data.validation_share, data.max_validation_clips)
+    choose_validation(survey.utterances, survey.rows, data, record, survey.findings)
     _derive_tables(survey, limits, base, base_speakers)
     survey.refusals = survey.refusals or _refusals(survey, data, limits, base_speakers)
     return survey
 
 
-def _read(survey: Survey, data: DataSettings, limits: InputLimits) -> None:
-    root = full_path(data.audio_root) if data.audio_root else None
+def _read(survey: Survey, data: DataSettings, limits: InputLimits, record: CorpusRecord) -> None:
     tokenizer, findings = survey.tokenizer, survey.findings
-    options = ReadOptions(data.columns, root, data.encoding, tokenizer.language, tokenizer.frontend == "phonemes")
+    options = record.read_options(data, tokenizer.language, tokenizer.frontend == "phonemes")
 
     def read(path: Path) -> list[Listing]:
         try:
@@ -90,7 +92,7 @@ def _read(survey: Survey, data: DataSettings, limits: InputLimits) -> None:
             speakers.name_rows(listing, next(iter(known)) if len(known) == 1 else "", findings)
 
     rows = [row for listing in survey.listings for row in listing.rows]
-    speakers.unify_spelling(rows, findings)
+    speakers.unify_spelling(rows, findings, {row.speaker for row in record.rows})
     names = {row.speaker for row in rows if row.speaker}
     unwanted = set() if survey.refusals else speakers.unwanted_speakers(names, data)
     for listing in survey.listings:
@@ -99,6 +101,7 @@ def _read(survey: Survey, data: DataSettings, limits: InputLimits) -> None:
         survey.rows += listing.rows
     findings[:] = [finding for finding in findings if finding.speaker not in unwanted]
     survey.unchosen = len(rows) - len(survey.rows)
+    resolve_extras(survey.rows, data.extras, limits, findings)
 
 
 def _check_rows(survey: Survey, data: DataSettings, limits: InputLimits) -> None:
@@ -147,7 +150,8 @@ def _refusals(survey: Survey, data: DataSettings, limits: InputLimits, base_spea
     if not limits.multi_speaker and len(names) > 1:
         refusals.append(
             f"The corpus has {len(names):,} speakers ({speakers.list_names(names)}), but this recipe trains one. "
-            f"{limits.speakers_advice}, or choose a speaker: {speakers.override('speakers', names[:1])}"
+            f"{limits.speakers_advice}, or choose a speaker: {speakers.override('speakers', names[:1])}. "
+            "If they are one person, add data.merge_speakers=true"
         )
     if not training:
         first = next((finding for finding in survey.findings if finding.action == "excluded"), None)
