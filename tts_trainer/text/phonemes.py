@@ -8,7 +8,7 @@ import regex
 
 from tts_trainer.text import espeak
 from tts_trainer.text.frontends import Fault, Reading, language_switches, without_flags
-from tts_trainer.text.languages import advice_on_script, scripts_of
+from tts_trainer.text.languages import advice_on_script, code_of, has_spaces, scripts_of
 from tts_trainer.text.lexicon import HELD, Pronunciations
 from tts_trainer.text.marks import ACUTE, for_espeak, without_accents
 
@@ -16,6 +16,7 @@ _WORD = regex.compile(r"\p{L}[\p{L}\p{M}]*")
 _SOUNDS = regex.compile(r"([^\s,.;:!?]+)")
 _VOWEL = regex.compile("[aeiouyæøœɐɑɒɔəɘɚɛɜɝɞɤɨɪɯɵʉʊʌʏᵻ]")
 _HELD_IN_PLACE = regex.compile(rf"(?<=(\w['’])?){HELD}(?=(['’]\w)?)")
+_VOICED = str.maketrans("KК", "GГ")  # a stand-in begins as its pronunciation does
 _STAND_INS = {"Latn": ("Kabibam", "Kabubam"), "Cyrl": ("Кабабам", "Кабубам")}
 
 
@@ -49,7 +50,8 @@ def _in_context(text: str, fixed: Pronunciations, stand_ins: tuple[str, str], ph
     """
 
     def stand_in(held: regex.Match[str], word: str) -> str:
-        word = word[1:].capitalize() if _VOWEL.match(fixed.of(held[0]).lstrip("ˈˌ")) else word
+        start = fixed.of(held[0]).lstrip("ˈˌ")[:1]
+        word = word[1:].capitalize() if _VOWEL.match(start) else word.translate(_VOICED) if start in "bdɡzʒ" else word
         return f"{'' if held[1] else ' '}{word}{'' if held[2] else ' '}"
 
     places = list(_HELD_IN_PLACE.finditer(text))
@@ -84,11 +86,14 @@ def _agreeing(ending: str, stem: str) -> str:
 
 def _without_nonsense(text: str, language: str, build: str) -> tuple[str, list[Fault]]:
     """Returns the text without the words of other scripts, and what espeak-ng cannot read in it."""
-    if text.isascii():
+    faults, bare = [], []
+    spelt = [number for number in regex.findall(r"\d+", text) if not _alone(number[0], language, build)]
+    if text.isascii() and not spelt:
         return text, []
-    faults, spelt, bare = [], [], []
     if foreign := _foreign_words(language).findall(text):
         advice = advice_on_script("".join(foreign))
+        if code_of(language) == "ja" and regex.match(r"\p{Hani}", foreign[0]):
+            advice = "Kanji need text.frontend=japanese."
         faults.append(Fault.about("other_script", foreign, f"cannot be read by espeak-ng's {language}. {advice}"))
         text = _foreign_words(language).sub(" ", text)
 
@@ -119,7 +124,7 @@ def _is_spelt(word: str, language: str, build: str) -> bool:
     said = _alone(word, language, build)
     if "(en)" in said and not regex.search(r"\p{Latn}", word):
         return True
-    if regex.search(r"[\p{Hani}\p{Hira}\p{Kana}]", word):  # a letter is a syllable or a word
+    if not has_spaces(language):  # then a run of letters is many words
         return False
     letters, sounds = len(unicodedata.normalize("NFD", word)), regex.sub(r"[ˈˌː\p{M}]", "", without_flags(said))
     if letters > 2 and not word.isupper() and (not sounds or len(sounds.split()) > max(2, letters / 2)):

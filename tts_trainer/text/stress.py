@@ -55,18 +55,27 @@ def _stressed(marked: str, language: str, build: str) -> str:
 def _russian_vowel(word: str, place: int, distance: int) -> str:
     """Returns espeak-ng's symbol for the vowel at `place`, which is `distance` syllables after the stress."""
     letter, before, last = word[place], word[place - 1 : place], place == len(word) - 1
+    at_edge = last or not place
     after_consonant = bool(before) and before not in _VOWEL_LETTERS["ru"] + "ьъ"
     hard = bool(before) and before in _ALWAYS_HARD
     if letter == "а":
-        return "ɑ" if distance == 0 else "a" if distance == -1 or last else "ʌ"
+        return "ɑ" if distance == 0 else "a" if distance == -1 or at_edge else "ʌ"
     if letter == "я":
-        return "a" if not after_consonant or distance < 0 else "ɑ" if distance == 0 else "ʌ"
+        return "a" if not after_consonant or distance == -1 else "ɑ" if distance == 0 else "ʌ"
     if letter == "о":
         return "o" if distance == 0 else "ʌ"
     if letter == "е":
-        return ("ɛ" if hard else "e") if distance == 0 else "y" if hard else "i" if after_consonant else "ɪ"
+        return (
+            ("ɛ" if hard else "e")
+            if distance == 0
+            else "y"
+            if hard
+            else "ɪ"
+            if at_edge and not after_consonant
+            else "i"
+        )
     if letter == "и":
-        return "y" if hard else "ɪ" if last and distance else "i"
+        return "y" if hard else "ɪ" if at_edge else "i"
     if letter == "ю":
         return 'u"' if after_consonant else "u"
     return {"ё": "o" if hard else "ɵ", "у": "u", "ы": "y", "э": "ɛ"}[letter]

@@ -1,0 +1,123 @@
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tests.text.readers import symbols
+from tts_trainer.text.writing import in_words
+
+SPOKEN = {
+    "en-us": {
+        "It cost $3.50.": "It cost three dollars and fifty cents.",
+        "£800 or €1, $0.01 or £1.01": "eight hundred pounds or one euro, one cent or one pound and one penny",
+        "$2.5 million, $3m, $5-10": "two point five million dollars, three million dollars, five to ten dollars",
+        "a $5 bill for 20 USD": "a five dollar bill for twenty US dollars",
+        "$1,000.00 and -$2": "one thousand dollars and minus two dollars",
+        "On March 3, 1984": "On March third, nineteen eighty-four",
+        "on 2021-03-05 and 3/5/1905": "on March fifth, twenty twenty-one and March fifth, nineteen oh five",
+        "by 12 Dec. 2005": "by the twelfth of December two thousand five",
+        "the 1990s and the '80s": "the nineteen nineties and the eighties",
+        "1250 soldiers in 1066": "one thousand two hundred fifty soldiers in ten sixty-six",
+        "At 10:30, 12:00 or 7:05 p.m. Then go.": "At ten thirty, twelve o'clock or seven oh five P M. Then go.",
+        "3.5 km, 1 kg, -5°C": "three point five kilometers, one kilogram, minus five degrees Celsius",
+        "a 5 km run at 6 mph": "a five kilometer run at six miles per hour",
+        "50% of 1/2, 2¾": "fifty percent of one half, two and three quarters",
+        "the 21st, 007, 3.14": "the twenty-first, zero zero seven, three point one four",
+        "Henry VIII, Chapter IV, World War II": "Henry the eighth, Chapter four, World War two",
+        "Queen Elizabeth I was, Part I": "Queen Elizabeth the first was, Part one",
+        "Dr. Lee met Mr. Fox and Mrs Ray.": "Doctor Lee met Mister Fox and Missus Ray.",
+        "on Elm St. near St. Paul": "on Elm Street near Saint Paul",
+        "figs, e.g. No. 5, etc. Then go.": "figs, for example number five, et cetera. Then go.",
+        "J. R. R. Tolkien met John F. Kennedy.": "J R R Tolkien met John F Kennedy.",
+        "LET US READ IT AGAIN": "Let us read it again",
+        "MR. FOX READ CHAPTER IV. IT WAS A BOOK.": "Mister fox read chapter four. It was a book.",
+        "He said LET US GO now": "He said let us go now",
+    },
+    "en-gb": {"101 on 3/5/2021 for 50p": "one hundred and one on the third of May twenty twenty-one for fifty pence"},
+    "de": {
+        "1.200,50 € und 1 €": "eintausendzweihundert Euro fünfzig und ein Euro",
+        "Am 3. Mai 1984 kam Dr. Ott.": "Am dritten Mai neunzehnhundertvierundachtzig kam Doktor Ott.",
+        "z. B. $5 oder 3,14 %": "zum Beispiel fünf Dollar oder drei Komma eins vier Prozent",
+        "Es waren 3. Dann kam er.": "Es waren drei. Dann kam er.",
+    },
+    "fr": {
+        "M. Roy a 1 000 000 €, 1 £ et 3,50 €": "Monsieur Roy a un million d'euros, une livre et trois euros cinquante"
+    },
+    "fr-be": {"70": "septante"},
+    "es": {"21 € y 200 £": "veintiún euros y doscientas libras", "la 3.ª vez": "la tercera vez"},
+    "it": {"€ 2,50": "due euro e cinquanta centesimi"},
+    "pt-br": {"R$ 2,50 e 16": "dois reais e cinquenta centavos e dezesseis"},
+    "pt": {"16 €": "dezasseis euros"},
+    "nl": {"€ 1,50": "één euro vijftig"},
+    "pl": {"22,50 zł i 5 $": "dwadzieścia dwa złote pięćdziesiąt groszy i pięć dolarów"},
+    "ru": {"21 ₽ и 2,02 ₽": "двадцать один рубль и два рубля две копейки", "3 мая": "третьего мая"},
+    "sv": {"£800": "800 pund"},
+    "ja": {"¥500と5km": "五百円と五キロメートル"},
+    "cmn": {"2021年有2个，占3.5%，￥1,000": "二零二一年有两个，占百分之三点五，一千元"},
+}
+
+
+@pytest.mark.parametrize(
+    ("language", "written", "spoken"), [(language, *pair) for language in SPOKEN for pair in SPOKEN[language].items()]
+)
+def test_everyday_writing_is_read_as_a_reader_says_it(language, written, spoken):
+    assert symbols(written, language) == symbols(spoken, language)
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "I told Charles I was late, in the book I read.",
+        "So did I. Tom had plan B. It failed.",
+        "No. I said no. A dog, a rep. Then the US IT team came.",
+        "Malcolm X had an IV drip and vitamin C.",
+        "May we march? Co-operate, Mr",
+    ],
+)
+def test_ordinary_words_are_left_alone(text):
+    assert in_words(text, "en-us").replace("Mister", "Mr") == text
+
+
+@pytest.mark.parametrize("frontend", ["espeak", "characters"])
+def test_abbreviations_and_initials_end_no_sentence(frontend):
+    assert symbols("Dr. Lee met J. R. R. Fox in the U.S. Then he left.", frontend=frontend).count("|") == 1
+
+
+def test_the_initial_a_is_not_the_article():
+    assert symbols("A. A. Milne").startswith("ˈeɪ ˈeɪ m")
+
+
+@pytest.mark.parametrize(
+    ("language", "text"),
+    [("en-us", "Wait… go"), ("en-us", "Wait...go"), ("de", "Ja . . . gut"), ("en-us", "one，two"), ("yue", "你、好")],
+)
+def test_no_mark_fuses_two_words(language, text):
+    assert len(symbols(text, language).split(", ")) == 2
+
+
+PIECES = [
+    *"0123456789.,:/-– $€£%°'½IVXA",
+    "000",
+    "1984",
+    " May ",
+    "th",
+    "km",
+    "p.m.",
+    "Dr.",
+    "９",
+    "٣",
+    "e",
+    " г.",
+    "年",
+]
+
+
+@settings(derandomize=True, database=None, deadline=None, max_examples=600)
+@given(
+    st.lists(st.sampled_from(PIECES), max_size=14).map("".join), st.sampled_from(sorted(SPOKEN.keys() - {"sv", "ja"}))
+)
+def test_no_digit_is_left_whatever_the_text(text, language):
+    assert not any(letter.isdecimal() for letter in in_words(text, language))
+
+
+def test_a_very_long_number_is_read_by_its_digits():
+    assert in_words("$" + "1" * 5000, "en-us") == "one " * 5000 + "dollars"
