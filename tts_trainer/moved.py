@@ -60,6 +60,7 @@ MOVED = {  # a module, or module:name
     "tasks.inheritance": "engine.startup.inheritance",
     "tasks.setup": "engine.startup.setup",
     "tasks.training": "engine.startup.assembly",
+    "data.check.measuring:transcribe_texts": "data.check.reading:transcribe_texts",
     "engine.loop:TrainingModule": "engine.loop.module:TrainingModule",
     "engine.loop:run_loop": "engine.loop.module:run_loop",
     "nn.layers:fast_conv": "nn.cpu.convolution:fast_conv",
