@@ -235,7 +235,7 @@ def test_names_stay_text_in_an_evaluation_and_none_is_taken_for_the_total(tmp_pa
 
 
 def test_a_lexicon_and_a_language_change_the_reading(vits_run, voice, tmp_path):
-    assert np.array_equal(voice.synthesize("Zork.", "1", lexicon={"Zork": "Yes"}), voice.synthesize("Yes.", "1"))
+    assert np.array_equal(voice.synthesize("Zork.", "1", lexicon={"Zork": "jˈɛs"}), voice.synthesize("Yes.", "1"))
     assert not np.array_equal(voice.synthesize("Not today.", "1", language="de"), voice.synthesize("Not today.", "1"))
     words = "synthesize", f"voice={vits_run}", "text=Yes.", "speaker=1", f"out={tmp_path}/a.wav"
     assert (command(*words, "language=de"), command(*words, "language=nonesuch")) == (0, 2)
