@@ -19,7 +19,7 @@ import psutil
 from tts_trainer.console import PACKAGE_LOGGER, show_messages
 from tts_trainer.engine.devices.cluster import Placement
 from tts_trainer.engine.launch.faults import disk_errors_explained, likely_cause, memory_report
-from tts_trainer.engine.launch.signals import STOP_SIGNALS
+from tts_trainer.engine.launch.signals import STOP_SIGNALS, heeded_signals
 from tts_trainer.engine.launch.status import Heartbeat
 from tts_trainer.errors import Stopped, TrainerError
 
@@ -58,7 +58,7 @@ class _Fork:
         before = signal.pthread_sigmask(signal.SIG_BLOCK, STOP_SIGNALS)  # until the child has dropped our handlers
         self._code: int | None = None
         self.pid = os.fork()
-        for number in STOP_SIGNALS if self.pid == 0 else ():
+        for number in heeded_signals() if self.pid == 0 else ():
             signal.signal(number, signal.SIG_DFL)
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
         if self.pid == 0:

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGINT", "SIGUSR1") if hasattr(signal, name)]
+STOP_SIGNALS = [getattr(signal, name) for name in ("SIGTERM", "SIGINT", "SIGUSR1", "SIGHUP") if hasattr(signal, name)]
 
 
 @dataclass
@@ -15,17 +15,25 @@ class Signals:
     ignore_afterwards: bool = False
 
 
+def heeded_signals() -> list[signal.Signals]:
+    """The stop signals, without SIGHUP under `nohup`."""
+    return [item for item in STOP_SIGNALS if item.name != "SIGHUP" or signal.getsignal(item) != signal.SIG_IGN]
+
+
 @contextmanager
-def noted_signals(impatient: bool = False) -> Iterator[Signals]:
-    """Note each stop signal that arrives. When `impatient`, a second Ctrl-C raises KeyboardInterrupt."""
-    signals = Signals()
+def noted_signals(impatient: bool = False, *, abort_on_second_ctrl_c: bool = False) -> Iterator[Signals]:
+    """Notes each stop signal that arrives.
+
+    With `abort_on_second_ctrl_c`, or `impatient`, its released name, a second Ctrl-C raises KeyboardInterrupt.
+    """
+    signals, abort = Signals(), abort_on_second_ctrl_c or impatient
 
     def note(number: int, _: object) -> None:
-        if impatient and number == signal.SIGINT and number in signals.received:
+        if abort and number == signal.SIGINT and number in signals.received:
             raise KeyboardInterrupt
         signals.received.append(number)
 
-    numbers = STOP_SIGNALS if threading.current_thread() is threading.main_thread() else []  # no other gets signals
+    numbers = heeded_signals() if threading.current_thread() is threading.main_thread() else []  # no other gets any
     before = {number: signal.signal(number, note) for number in numbers}
     try:
         yield signals

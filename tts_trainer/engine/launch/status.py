@@ -11,6 +11,8 @@ from typing import Any
 
 from tts_trainer.files import write_text
 
+REPLACE_ATTEMPTS, REPLACE_PAUSE_SECONDS = 50, 0.01
+
 
 @dataclass(frozen=True)
 class Status:
@@ -41,8 +43,13 @@ class Heartbeat:
     def beat(self, **changes: Any) -> None:
         with self._lock:
             self.status = replace(self.status, beats=self.status.beats + 1, **changes)
-            if self.path is not None:
-                write_text(self.path, json.dumps(asdict(self.status)), durable=False)
+            for _ in range(REPLACE_ATTEMPTS):  # if all fail, the next beat carries the same news
+                try:
+                    if self.path is not None:
+                        write_text(self.path, json.dumps(asdict(self.status)), durable=False)
+                    return
+                except PermissionError:  # Windows cannot replace a file that the supervisor or a virus scanner reads
+                    time.sleep(REPLACE_PAUSE_SECONDS)
 
     def fail(self, failure: str, exit_status: int | None, details: str = "") -> None:
         self.beat(failure=failure, exit_status=exit_status, details=details, failed_at=time.time())

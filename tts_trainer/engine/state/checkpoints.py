@@ -1,14 +1,14 @@
 """The checkpoints of a run: which to resume from, which to keep, and what becomes of a damaged one."""
 
 import logging
-import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from itertools import count
 from pathlib import Path
 from typing import Any
 
 from tts_trainer.checkpoint import DamagedCheckpoint, read_checkpoint, verify_checkpoint, write_checkpoint
+from tts_trainer.engine.state.run_folder import step_in
 from tts_trainer.errors import UserError
 
 logger = logging.getLogger(__name__)
@@ -33,8 +33,8 @@ class Checkpoints:
 
     def by_step(self) -> dict[int, Path]:
         """Those with regular names, newest first."""
-        found = (re.fullmatch(r"step_(\d{8,})\.ckpt", path.name) for path in self.folder.glob("*.ckpt"))
-        return {step: self.path_of(step) for step in sorted((int(name[1]) for name in found if name), reverse=True)}
+        steps = (step_in(path.stem) for path in self.folder.glob("*.ckpt"))
+        return {step: self.path_of(step) for step in sorted((step for step in steps if step is not None), reverse=True)}
 
     def latest(self) -> Latest:
         """Changes nothing, so every rank may call it. A checkpoint that its user renamed still counts."""
@@ -66,11 +66,11 @@ class Checkpoints:
     def write(self, step: int, contents: Mapping[str, Any]) -> None:
         write_checkpoint(self.path_of(step), contents)
 
-    def prune(self, keep: int, scores: Mapping[int, float]) -> list[int]:
-        """Keep the latest `keep` whole ones and the best, and return their steps."""
+    def prune(self, keep: int, scores: Mapping[int, float], also: Collection[int] = ()) -> list[int]:
+        """Keeps the latest `keep` whole ones, the best, and those of the steps in `also`. Returns their steps."""
         whole = {step: path for step, path in self.by_step().items() if self._is_whole(path)}
         scored = [step for step in whole if step in scores]
-        kept = [*list(whole)[:keep], *sorted(scored, key=scores.__getitem__)[:1]]
+        kept = [*list(whole)[:keep], *sorted(scored, key=scores.__getitem__)[:1], *(whole.keys() & also)]
         for step, path in whole.items():
             if step not in kept:
                 path.unlink()

@@ -30,13 +30,26 @@ class Run:
     fresh: list[str]  # the weights that init_from lacked
     step: int = 0  # the steps that are done
     scores: dict[int, float] = field(default_factory=dict)  # validation's first figure, by saved step
+    kept_steps: list[int] = field(default_factory=list)  # the last and the best save of each finished stage
+    callback_state: dict[str, Any] = field(default_factory=dict)  # what callbacks added to the checkpoint
 
     @property
     def group(self) -> Group:
         return self.stepper.group
 
+    def begins_stage(self, step: int) -> bool:
+        """A stage is a run of phases that share their optimisers. The first one does not count."""
+        timeline = self.stepper.timeline
+        return step > 0 and timeline.begins_phase(step) and timeline.phase_at(step).fresh_optimizers
+
+    def close_stage(self) -> None:
+        """The next stage learns something else, so the scores so far do not compare with its own."""
+        best = [min(self.scores, key=self.scores.__getitem__)] if self.scores else []
+        self.kept_steps = sorted({*self.kept_steps, *best, self.step})
+        self.scores.clear()
+
     def voice(self) -> Voice:
-        return Voice(self.stepper.replicas.primary.model, replace(self.description, step=self.step))
+        return Voice(self.stepper.replicas.primary.model, self._current_description())
 
     @contextmanager
     def saved_voice(self) -> Iterator[Voice]:
@@ -55,10 +68,13 @@ class Run:
     def state_dict(self) -> dict[str, Any]:
         """There is no sampler or random state: both follow from the seed and the step."""
         return {
+            **self.callback_state,
+            "callback_keys": list(self.callback_state),
+            "kept_steps": self.kept_steps,
             "global_step": self.step,
             "config": asdict(self.config),
             "corpus": self.corpus.fingerprint,
-            "voice": asdict(replace(self.description, step=self.step)),
+            "voice": asdict(self._current_description()),
             "fresh": self.fresh,
             "scores": self.scores,
             **self.stepper.state_dict(),
@@ -66,4 +82,12 @@ class Run:
 
     def load_state_dict(self, stored: dict[str, Any]) -> None:
         self.step, self.scores = stored["global_step"], stored["scores"]
+        self.kept_steps = stored.get("kept_steps", [])
+        self.callback_state = {key: stored[key] for key in stored.get("callback_keys", ())}
         self.stepper.load_state_dict(stored)
+
+    def _current_description(self) -> VoiceDescription:
+        """The networks that a phase is still recovering count as untrained."""
+        recovering = {name for phase in self.stepper.timeline.still_recovering(self.step) for name in phase.recovers}
+        untrained = sorted(name.removeprefix("model.") for name in recovering if name.startswith("model."))
+        return replace(self.description, step=self.step, untrained=untrained)

@@ -1,10 +1,13 @@
 """The layout of a run folder, and the lock that keeps a second job out of it."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import os
+import re
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
+import psutil
 import yaml
 from filelock import FileLock, Timeout
 
@@ -16,6 +19,12 @@ CONFIG_HEADER = "# The settings of this tts_trainer run, for reading. A resume t
 LOCK_WAIT_SECONDS = 3  # a job that was just killed may still be going
 
 
+def step_in(name: str) -> int | None:
+    """The step of a name exactly as a run writes it, such as step_00000004. None for any other name."""
+    found = re.fullmatch(r"step_([0-9]{8}|[1-9][0-9]{8,})", name)
+    return int(found[1]) if found else None
+
+
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
@@ -24,6 +33,8 @@ class RunFolder:
         self.voice = path / "voice"
         self.samples = path / "samples"
         self.tensorboard = path / "tensorboard"
+        self.csv, self.wandb, self.mlflow = path / "csv", path / "wandb", path / "mlflow"
+        self.traces = path / "traces"
         self.log = path / "train.log"
         self.faults = path / "faults.jsonl"
 
@@ -31,7 +42,7 @@ class RunFolder:
         return self.samples / f"step_{step:08d}"
 
     def trace_of(self, step: int, rank: int) -> Path:
-        return self.path / "traces" / f"step_{step:08d}_rank{rank}.json"
+        return self.traces / f"step_{step:08d}_rank{rank}.json"
 
     @contextmanager
     def claimed(self) -> Iterator[None]:
@@ -67,4 +78,49 @@ class RunFolder:
         """What a kill in mid-write left behind."""
         for folder in (self.checkpoints, self.voice):
             for path in folder.glob(f".*{PARTIAL_SUFFIX}"):
-                path.unlink()
+                if re.fullmatch(r"\.(rehearsal|.+\.[0-9a-f]{8})", path.stem):
+                    path.unlink()
+
+    def prune_samples(self, kept: Collection[int], own_files: Collection[str]) -> None:
+        """Removes `own_files` from the folders of other steps than the newest and `kept`, then the emptied folders."""
+        folders = (path for path in self.samples.glob("step_*") if path.is_dir() and not path.is_symlink())
+        steps = sorted(step for path in folders if (step := step_in(path.name)) is not None)
+        for folder in (self.samples_of(step) for step in steps[:-1] if step not in kept):
+            for path in folder.iterdir():
+                if path.name in own_files and path.is_file():
+                    path.unlink()
+            with suppress(OSError):  # somebody keeps something else in it
+                folder.rmdir()
+
+
+class FolderWatch:
+    """Notices that a folder was renamed, moved or deleted."""
+
+    def __init__(self, path: Path) -> None:
+        self.path, self._identity = path, path.stat() if path.exists() else None
+
+    def has_gone(self) -> bool:
+        return self._identity is not None and not self._is_at(self.path)
+
+    def new_path(self) -> Path | None:
+        """Where it is now, as the run's open log shows."""
+        homes = (Path(file.path).parent for file in psutil.Process().open_files())
+        return next(filter(self._is_at, homes), None)
+
+    def error(self, saved_step: int | None = None) -> UserError:
+        if (moved := self.new_path()) is None:
+            return UserError(
+                f"The run folder {self.path} was moved or deleted during training. If it was moved, repeat the "
+                "command with run_dir set to its new path."
+            )
+        saved = "" if saved_step is None else f" Step {saved_step} was saved there."
+        return UserError(
+            f"The run folder {self.path} was moved to {moved} during training.{saved} To go on, repeat the command "
+            f"with run_dir={moved}."
+        )
+
+    def _is_at(self, path: Path) -> bool:
+        try:
+            return self._identity is not None and os.path.samestat(path.stat(), self._identity)
+        except OSError:
+            return False
