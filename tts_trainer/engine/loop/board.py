@@ -18,13 +18,7 @@ class Board(TensorBoardLogger):
         super().__init__(folder, name="", version="", default_hp_metric=False, purge_step=resumed_step + 1)
 
     def log_picture(self, name: str, matrix: Tensor, step: int) -> None:
-        from matplotlib import colormaps
-
-        values = matrix.detach().float().cpu().numpy()[::-1]  # the first row at the bottom
-        shades = (values - values.min()) / max(float(np.ptp(values)), 1e-9)
-        zoom = -(-PICTURE_HEIGHT // len(shades))
-        pixels = colormaps["magma"](shades.repeat(zoom, 0).repeat(min(zoom, 4), 1), bytes=True)
-        self.experiment.add_image(name, pixels[..., :3], step, dataformats="HWC")
+        self.experiment.add_image(name, picture_of(matrix), step, dataformats="HWC")
 
     def log_audio(self, waves: Mapping[str, np.ndarray], sample_rate: int, step: int) -> None:
         for name, wave in waves.items():
@@ -33,6 +27,16 @@ class Board(TensorBoardLogger):
     def save(self) -> None:
         """Only flush: config.yaml already holds what Lightning would write as hyperparameters."""
         self.experiment.flush()
+
+
+def picture_of(matrix: Tensor) -> np.ndarray:
+    """[rows, columns] -> bytes [height, width, 3], with the first row at the bottom."""
+    from matplotlib import colormaps
+
+    values = matrix.detach().float().cpu().numpy()[::-1]
+    shades = (values - values.min()) / max(float(np.ptp(values)), 1e-9)
+    zoom = -(-PICTURE_HEIGHT // len(shades))
+    return colormaps["magma"](shades.repeat(zoom, 0).repeat(min(zoom, 4), 1), bytes=True)[..., :3]
 
 
 @contextmanager

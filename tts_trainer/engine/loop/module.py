@@ -1,89 +1,202 @@
-"""The Lightning side: one module, and a Trainer that loops over the steps and calls the callbacks.
-
-Each rank's Trainer sees one device. Its distributed strategies would add a broadcast and a host wait to every
-step, and the engine already owns the reduction, the step counter, the data position, the write and the signals.
-"""
+"""The one LightningModule, and the Trainer that loops over the steps and calls the callbacks."""
 
 import logging
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 import torch
-from lightning.fabric.plugins.environments import LightningEnvironment
 from lightning.pytorch import Callback, LightningModule, Trainer
-from lightning.pytorch.strategies import SingleDeviceStrategy
+from lightning.pytorch.loggers import Logger
+from lightning.pytorch.utilities.exceptions import MisconfigurationException
+from torch.optim import Optimizer
 from torch.utils.data import DataLoader
 
+from tts_trainer.console import working_on
 from tts_trainer.data.loader import LoadedStep
-from tts_trainer.engine.loop.board import Board
+from tts_trainer.engine.loop.callbacks import overridden_hooks
+from tts_trainer.engine.loop.changes import CallbackChanges
+from tts_trainer.engine.loop.strategy import EngineStrategy, RunCheckpointIO
+from tts_trainer.engine.loop.validation import VALIDATION, Rounds, Validator
 from tts_trainer.engine.state.run import Run
+from tts_trainer.engine.step.stepper import LOSS, StepHooks
+from tts_trainer.errors import ConfigError
+
+CHANGES = "callback_changes"  # a key of the checkpoint
 
 
 class TrainingModule(LightningModule):
+    """A Lightning batch is a whole step. `objective` holds the networks, and `scores` the latest validation."""
+
     def __init__(self, run: Run) -> None:
         super().__init__()
         self.automatic_optimization = False
         self.run, self.objective = run, run.stepper.replicas.primary
+        self.validator = Validator(run.stepper, run.corpus, float(run.config.batch.seconds), run.heartbeat.beat)
+        self.scores: dict[str, float] = {}
+        self.changes: CallbackChanges | None = None
+        self._shard_scores: dict[int, dict[str, float]] = {}
 
-    def configure_optimizers(self) -> list[torch.optim.Optimizer]:
+    def admit(self, callbacks: Sequence[Callback]) -> None:
+        """Lets the callbacks into the step. A run that has only this package's pays nothing for it."""
+        if all(type(callback).__module__.startswith(f"{__package__}.") for callback in callbacks):
+            return
+        self.changes = CallbackChanges(self.run.stepper, self.run.callback_state.get(CHANGES, {}))
+        self.changes.prepare(self.run.step)
+        wanted = {name for callback in callbacks for name in overridden_hooks(callback)}
+        self.run.stepper.hooks = StepHooks(
+            before_backward=self._before_backward if "on_before_backward" in wanted else None,
+            after_reduction=self._after_reduction
+            if {"on_after_backward", "on_before_optimizer_step"} & wanted
+            else None,
+            after_update=self._after_update if "on_before_zero_grad" in wanted else None,
+        )
+
+    def configure_optimizers(self) -> list[Optimizer]:
         return [group.optimizer for group in self.run.stepper.optimizers.values()]
 
     def transfer_batch_to_device(self, batch: LoadedStep, device: torch.device, dataloader_idx: int) -> LoadedStep:
-        return batch  # each shard is guarded and moved when its turn comes
+        """The last hook before the callbacks see a step. Each shard is guarded and moved when its turn comes."""
+        if self.changes is not None and self.trainer.training:
+            self.changes.prepare(batch.step)
+        return batch
 
     def training_step(self, loaded: LoadedStep, _: int) -> dict[str, Any]:
-        run = self.run
-        run.heartbeat.beat(
-            step=loaded.step + 1, clips=[clip for batch in loaded.batches.values() for clip in batch.clips]
-        )
-        timeline = run.stepper.timeline
-        if timeline.begins_phase(loaded.step) and timeline.phase_at(loaded.step).fresh_optimizers:
-            run.scores.clear()  # a new stage learns something else, so the earlier scores do not compare
-        outcome = run.stepper.step(loaded)
+        run, clips = self.run, [clip for batch in loaded.batches.values() for clip in batch.clips]
+        run.heartbeat.beat(step=loaded.step + 1, clips=clips)
+        if run.begins_stage(loaded.step):
+            run.close_stage()
+        if self.changes is not None:
+            self.changes.apply_freezes()
+        with working_on(f"training step {loaded.step + 1} of {run.config.trainer.max_steps}"):
+            outcome = run.stepper.step(loaded)
+        if self.changes is not None:
+            self.changes.show_freezes()
         run.step = loaded.step + 1
+        optimizers: Any = self.optimizers()
+        (optimizers[0] if isinstance(optimizers, list) else optimizers).step(count_only=True)
         run.stepper.skips.note(run.step, outcome.problems, run.config.trainer.max_skips)
-        return {"metrics": outcome.metrics}
+        self._publish(outcome.metrics)
+        loss = sum(value for name, value in outcome.metrics.items() if name.startswith(LOSS))
+        return {"metrics": outcome.metrics, "loss": torch.tensor(loss if outcome.metrics else torch.nan)}
+
+    def val_dataloader(self) -> Rounds:
+        return Rounds(self.validator, self.run.group)
+
+    def on_validation_model_zero_grad(self) -> None:
+        """The stepper leaves no gradients behind."""
+
+    def validation_step(self, loaded: LoadedStep, index: int) -> dict[int, dict[str, float]]:
+        with working_on(f"validating at step {self.run.step}"):
+            found = self.validator.score_shards(loaded)
+            self._shard_scores = self._shard_scores | found if index else found
+            if index + 1 == self.trainer.num_val_batches[0]:
+                self.scores = self.validator.add_up(self._shard_scores, self.run.group)
+                self._publish({VALIDATION + name: value for name, value in self.scores.items()})
+        return found
+
+    def on_save_checkpoint(self, checkpoint: dict[str, Any]) -> None:
+        if self.changes is not None:
+            checkpoint[CHANGES] = self.changes.state_dict()
+
+    def _publish(self, figures: Mapping[str, float]) -> None:
+        """They are summed over the ranks and on the host, so `self.log` would only copy them back to the device."""
+        values = torch.tensor(list(figures.values()), dtype=torch.float64).unbind()
+        self.trainer.callback_metrics.update(zip(figures, values, strict=True))
+
+    def _before_backward(self, loss: torch.Tensor) -> None:
+        self._call("on_before_backward", loss)
+
+    def _after_reduction(self, optimizers: Sequence[Optimizer]) -> None:
+        self._call("on_after_backward")
+        for optimizer in optimizers:
+            self._call("on_before_optimizer_step", optimizer)
+
+    def _after_update(self, optimizers: Sequence[Optimizer]) -> None:
+        for optimizer in optimizers:
+            self._call("on_before_zero_grad", optimizer)
+
+    def _call(self, hook: str, *arguments: object) -> None:
+        for callback in self.trainer.callbacks:  # type: ignore[attr-defined]
+            getattr(callback, hook)(self.trainer, self, *arguments)
 
 
-class _RankStrategy(SingleDeviceStrategy):
-    def teardown(self) -> None:
-        """Leave the weights where they are: after a device's fault, moving them would raise another error."""
+def run_loop(
+    run: Run, loader: DataLoader[Any], board: Logger | Sequence[Logger] | None, callbacks: Sequence[Callback]
+) -> None:
+    """Trains until `trainer.max_steps`, or until a callback asks to stop."""
+    module = TrainingModule(run)
+    with _trainer(run, board, callbacks) as (trainer, checkpoint):
+        module.admit(callbacks)
+        trainer.limit_val_batches = 0  # the Saver turns validation on for the steps that need it
+        try:
+            trainer.fit(module, loader, ckpt_path=checkpoint)
+        finally:
+            run.stepper.hooks = StepHooks()
 
 
-def run_loop(run: Run, loader: DataLoader[Any], board: Board | None, callbacks: Sequence[Callback]) -> None:
-    """Train until a callback asks to stop."""
-    device = run.stepper.replicas.devices[0]
+def run_validation(run: Run, callbacks: Sequence[Callback]) -> dict[str, float]:
+    module = TrainingModule(run)
+    with _trainer(run, None, callbacks) as (trainer, checkpoint):
+        if checkpoint:  # `validate` restores no counters of training
+            loops = trainer.strategy.load_checkpoint(checkpoint)["loops"]
+            trainer.fit_loop.load_state_dict(loops["fit_loop"])
+        trainer.validate(module, ckpt_path=checkpoint, verbose=False)
+    return module.scores
+
+
+@contextmanager
+def _trainer(
+    run: Run, loggers: Logger | Sequence[Logger] | None, callbacks: Sequence[Callback]
+) -> Iterator[tuple[Trainer, str | None]]:
+    """A Trainer, and the path through which it resumes."""
     with _quiet_lightning():
-        trainer = Trainer(
-            accelerator=device.type,
-            devices=[device.index] if device.type == "cuda" else 1,
-            strategy=_RankStrategy(device),
-            plugins=[LightningEnvironment()],  # or it would take a SLURM allocation for its own to manage
-            max_epochs=-1,
-            logger=board or False,
-            callbacks=list(callbacks),
-            enable_checkpointing=False,
-            enable_progress_bar=False,
-            enable_model_summary=False,
-            use_distributed_sampler=False,
-        )
-        # Its SIGTERM handler leaves the loop without a save, and exits with 0.
-        trainer._signal_connector.register_signal_handlers = lambda: None  # type: ignore[method-assign]
-        trainer.fit(TrainingModule(run), loader)
+        strategy = EngineStrategy(run)
+        try:
+            trainer = Trainer(
+                accelerator=strategy.root_device.type,
+                devices=1,
+                strategy=strategy,
+                max_epochs=-1,
+                max_steps=run.config.trainer.max_steps,
+                val_check_interval=1,
+                check_val_every_n_epoch=None,
+                num_sanity_val_steps=0,
+                inference_mode=False,  # a tensor that validation caches must serve in training too
+                log_every_n_steps=run.config.log.every_steps,
+                logger=loggers or False,
+                callbacks=list(callbacks),
+                default_root_dir=run.folder.path,
+                enable_checkpointing=False,
+                enable_progress_bar=False,
+                enable_model_summary=False,
+                enable_autolog_hparams=False,
+                use_distributed_sampler=False,
+            )
+            assert isinstance(strategy.checkpoint_io, RunCheckpointIO)
+            strategy.checkpoint_io.trainer = trainer
+            yield trainer, str(run.checkpoints.path_of(run.step)) if run.step else None
+        except MisconfigurationException as error:
+            raise ConfigError(f"Lightning refuses a callback or a logger: {error}") from error
+        except SystemExit as stop:  # Lightning turns a KeyboardInterrupt into exit status 1
+            if isinstance(stop.__context__, KeyboardInterrupt):
+                raise stop.__context__ from None
+            raise
 
 
 @contextmanager
 def _quiet_lightning() -> Iterator[None]:
-    """The start-up summary already says what Lightning would, and its advice on workers ignores memory."""
-    loggers = {logger: logger.level for logger in map(logging.getLogger, ("lightning.pytorch", "lightning.fabric"))}
+    """The start-up summary says what Lightning would, and its advice on workers ignores memory. Callbacks may speak."""
+    levels = {"pytorch": logging.WARNING, "fabric": logging.WARNING, "pytorch.callbacks": logging.INFO}
+    loggers = {logging.getLogger(f"lightning.{name}"): level for name, level in levels.items()}
+    before = {logger: logger.level for logger in loggers}
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module=r"lightning\.")
-        for logger in loggers:
-            logger.setLevel(logging.WARNING)
+        for logger, level in loggers.items():
+            logger.setLevel(level)
         try:
             yield
         finally:
-            for logger, level in loggers.items():
+            for logger, level in before.items():
                 logger.setLevel(level)

@@ -1,4 +1,4 @@
-"""Progress for people: a bar on a terminal, plain lines elsewhere, and curves in TensorBoard."""
+"""Progress for people: a bar on a terminal, plain lines elsewhere, and curves in the loggers."""
 
 import logging
 import time
@@ -8,39 +8,49 @@ from statistics import fmean
 from typing import Any
 
 from lightning.pytorch import Callback, LightningModule, Trainer
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, ProgressColumn, Task, TimeRemainingColumn
+from rich.text import Text
 
-from tts_trainer.console import console
+from tts_trainer.console import console, current_activity
 from tts_trainer.data.loader import LoadedStep
 from tts_trainer.data.resources import MemoryWatch
 from tts_trainer.engine.loop.board import Board
+from tts_trainer.engine.loop.loggers import Loggers
 from tts_trainer.engine.state.run import Run
+from tts_trainer.engine.state.run_folder import FolderWatch
 from tts_trainer.engine.step.stepper import LOSS
 
 logger = logging.getLogger(__name__)
-LONGEST_SILENCE_SECONDS = 30
+MOST_SECONDS_BETWEEN_REPORTS = 30
+STILL_SECONDS = 3
+
+
+class _Status(ProgressColumn):
+    """The latest figures or, while the bar stands still, what is being done and for how long."""
+
+    def render(self, task: Task) -> Text:
+        waited = time.monotonic() - task.fields["moved"]
+        return Text(f"{current_activity()} ({waited:.0f} s)" if waited > STILL_SECONDS else task.description)
 
 
 class Reporter(Callback):
     """Each figure is the mean since the last report, over the steps that had it."""
 
-    def __init__(self, run: Run, board: Board) -> None:
-        self.run, self.board, self.memory = run, board, MemoryWatch()
-        columns = (
-            BarColumn(),
-            MofNCompleteColumn(),
-            TimeRemainingColumn(),
-            TextColumn("{task.description}", markup=False),
+    def __init__(self, run: Run, board: Board | Loggers) -> None:
+        self.run, self.board, self.memory, self.watch = run, board, MemoryWatch(), FolderWatch(run.folder.path)
+        columns = BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), _Status()
+        self.has_bar = console.is_terminal
+        self.bar = Progress(*columns, console=console, speed_estimate_period=300, disable=not self.has_bar)
+        self.task = self.bar.add_task(
+            "", total=run.config.trainer.max_steps, completed=run.step, moved=time.monotonic()
         )
-        self.bar = Progress(*columns, console=console, speed_estimate_period=300, disable=not console.is_terminal)
-        self.task = self.bar.add_task("", total=run.config.trainer.max_steps, completed=run.step)
         self._first_step = run.step
         self._values: dict[str, list[float]] = defaultdict(list)
         self._steps, self._audio_seconds = 0, 0.0
         self._since = time.monotonic()
 
     def on_train_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
-        if console.is_terminal:
+        if self.has_bar:
             self.bar.start()
         self._since = time.monotonic()
 
@@ -59,16 +69,16 @@ class Reporter(Callback):
             self._values[name].append(value)
         self._steps += 1
         self._audio_seconds += batch.totals.frames * limits.hop_length / limits.sample_rate
-        self.bar.update(self.task, completed=run.step)
+        self.bar.update(self.task, completed=run.step, moved=time.monotonic())
         if (
             run.step % run.config.log.every_steps == 0
             or run.step in (self._first_step + 1, run.config.trainer.max_steps)
-            or time.monotonic() - self._since > LONGEST_SILENCE_SECONDS
+            or time.monotonic() - self._since > MOST_SECONDS_BETWEEN_REPORTS
         ):
             self._report()
 
     def close(self) -> None:
-        if console.is_terminal:
+        if self.has_bar:
             self.bar.stop()
 
     def _report(self) -> None:
@@ -85,11 +95,12 @@ class Reporter(Callback):
             figures[f"learning_rate/{name}"] = optimizer.optimizer.param_groups[0]["lr"]
             if optimizer.scale.growth_interval:
                 figures[f"loss_scale/{name}"] = optimizer.scale.value
-        self.board.log_metrics(means | figures, run.step)
+        if not self.watch.has_gone():  # the Saver is about to stop the run
+            self.board.log_metrics(means | figures, run.step)
 
         losses = [f"{name.removeprefix(LOSS)} {value:.3f}" for name, value in means.items() if name.startswith(LOSS)]
         speed = f"{step_rate:.2f} steps/s, {audio_rate:.1f} s of audio/s"
-        if console.is_terminal:
+        if self.has_bar:
             self.bar.update(self.task, description=f"{speed} | {', '.join(losses[:2])}")
         else:
             total = run.config.trainer.max_steps

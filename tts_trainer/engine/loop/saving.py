@@ -1,8 +1,7 @@
-"""A save: compare the replicas, validate, write the checkpoint, refresh the voice and the samples, then prune."""
+"""When to validate, save and stop. A save compares the replicas, writes the checkpoint, the voice and the samples."""
 
 import logging
 import re
-import shutil
 import time
 import zlib
 from collections.abc import Mapping, Sequence
@@ -11,81 +10,155 @@ import numpy as np
 import torch
 from lightning.pytorch import Callback, LightningModule, Trainer
 
+from tts_trainer.console import working_on
 from tts_trainer.contract import Objective
 from tts_trainer.engine.loop.board import Board
-from tts_trainer.engine.loop.validation import Validator
+from tts_trainer.engine.loop.loggers import Loggers
+from tts_trainer.engine.loop.validation import VALIDATION, Validator
 from tts_trainer.engine.state.run import Run
-from tts_trainer.errors import TrainerError
+from tts_trainer.engine.state.run_folder import FolderWatch
+from tts_trainer.errors import ConfigError, TrainerError, UserError, suggest
 
 logger = logging.getLogger(__name__)
+TEXTS_FILE = "texts.txt"
 
 
 class Saver(Callback):
-    """After each step, the ranks agree on whether to save and whether to stop. Nothing saves after an exception."""
+    """After each step, the ranks agree on whether to validate, save and stop. Nothing saves after an exception.
 
-    def __init__(self, run: Run, board: Board | None, signals: Sequence[int], deadline: float | None) -> None:
+    It must be the last callback, so that it hears the others' wish to stop and saves their latest state.
+    """
+
+    def __init__(self, run: Run, board: Board | Loggers | None, signals: Sequence[int], deadline: float | None) -> None:
         self.run, self.board, self.signals, self.deadline = run, board, signals, deadline
         self.validator = Validator(run.stepper, run.corpus, float(run.config.batch.seconds), run.heartbeat.beat)
-        self.stop_signal = 0
+        self.watch = FolderWatch(run.folder.path)
+        self.stop_signal, self.out_of_time = 0, False
+        self._trainer: Trainer | None = None
+        self._due = False
         self._last_save = time.monotonic()
+
+    def on_fit_start(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """No rank may leave the loop alone, even before its first step."""
+        self._trainer = trainer
+        trainer.should_stop = any(self.run.group.gather(bool(trainer.should_stop)))
+
+    on_train_start = on_train_epoch_start = on_fit_start
 
     def on_train_batch_end(self, trainer: Trainer, pl_module: LightningModule, *_: object, **__: object) -> None:
-        run, every = self.run, self.run.config.checkpoint
-        overdue = every.every_minutes is not None and time.monotonic() - self._last_save >= 60 * every.every_minutes
-        out_of_time = self.deadline is not None and time.time() >= self.deadline
-        votes = run.group.gather((self.signals[0] if self.signals else 0, overdue, out_of_time))
-        self.stop_signal, overdue, out_of_time = (max(column) for column in zip(*votes, strict=True))
+        run, every, interval = self.run, self.run.config.checkpoint, self.run.config.trainer.validate_every_steps
+        overdue, finished = self._agree(trainer)
+        on_step = every.every_steps is not None and run.step % every.every_steps == 0
+        self._due = finished or overdue or on_step or run.begins_stage(run.step)
+        validating = finished or (self._due if interval is None else run.step % interval == 0)
+        trainer.limit_val_batches = float(validating)  # Lightning validates after each step that allows it
+        if self._due or self.stop_signal:
+            self._require_sound_weights()
+            if not validating:
+                self._save({}, with_samples=self._due)  # a signal's grace period may be short
 
-        finished = run.step >= run.config.trainer.max_steps or out_of_time
-        due = finished or overdue or (every.every_steps is not None and run.step % every.every_steps == 0)
-        if due or self.stop_signal:
-            self.save(review=bool(due))  # a signal's grace period may be short
-        trainer.should_stop = bool(finished or self.stop_signal)
+    def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        """EarlyStopping would raise a plain error, which costs the steps since the last save and three restarts."""
+        figures = list(trainer.callback_metrics)
+        missing = [
+            item.monitor for item in trainer.early_stopping_callbacks if item.strict and item.monitor not in figures
+        ]
+        if missing := [name for theirs in self.run.group.gather(missing) for name in theirs]:
+            self.save(review=False)
+            raise ConfigError(
+                f"EarlyStopping monitors {missing[0]!r}, which is not logged. {suggest(missing[0], figures)}"
+            )
+
+    def on_validation_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
+        scores: Mapping[str, float] = getattr(pl_module, "scores", {})
+        checked = self._due or self.stop_signal
+        _, finished = self._agree(trainer)
+        if self._due or finished or self.stop_signal:
+            if not checked:
+                self._require_sound_weights()
+            self._save(scores, with_samples=self._due or (finished and not self.stop_signal))
+        elif scores:
+            self.run.group.on_leader(lambda: self._log_scores(scores))
+            logger.info("Step %d.%s", self.run.step, _validation_figures(scores))
 
     def save(self, review: bool) -> None:
-        run = self.run
+        """Saves now. A `review` also validates, and writes samples."""
         self._require_sound_weights()
-        scores = self.validator.scores(run.group) if review else {}
-        if scores and np.isfinite(first := next(iter(scores.values()))):
-            run.scores[run.step] = first
-        run.group.on_leader(lambda: self._write(scores))
-        run.heartbeat.beat(saved_step=run.step)
-        run.group.on_leader(lambda: self.publish(review))
-        self._last_save = time.monotonic()
+        self._save(self.validator.scores(self.run.group) if review else {}, with_samples=review)
 
     def publish(self, with_samples: bool) -> None:
-        """What follows from a checkpoint. A resume does it again, in case a kill came in between."""
+        """Writes what follows from a checkpoint, and prunes. A resume does it again, in case a kill came in between."""
         run = self.run
         with run.saved_voice() as voice:
             voice.save(run.folder.voice)
         if with_samples:
-            self._write_samples()
-        kept = run.checkpoints.prune(run.config.checkpoint.keep, run.scores)
-        folders = sorted(run.folder.samples.glob("step_*"))
-        for folder in set(folders[:-1]) - {run.folder.samples_of(step) for step in kept}:
-            shutil.rmtree(folder)
+            with working_on(f"speaking the samples of step {run.step}"):
+                self._write_samples()
+        kept = run.checkpoints.prune(run.config.checkpoint.keep, run.scores, run.kept_steps)
+        numbers = range(1, len(run.corpus.sample_texts) + 1)
+        names = {f"{stem}_{number}.wav" for stem in _file_stems(voice.speakers) for number in numbers}
+        run.folder.prune_samples(kept, {TEXTS_FILE, *names})
 
     def speak_samples(self, speakers: int) -> dict[str, np.ndarray]:
-        waves = {}
-        with self.validator.evaluating(), self.run.saved_voice() as voice:
-            for speaker in [] if voice.model.reason_it_cannot_speak() else voice.speakers[:speakers]:
-                stem = re.sub(r"[^\w-]", "_", speaker)[:60]
-                if f"{stem}_1" in waves:  # two names that differ only where a file name cannot
-                    stem += f"-{voice.speaker_id(speaker)}"
-                for number, text in enumerate(self.run.corpus.sample_texts, start=1):
-                    self.run.heartbeat.beat()
-                    waves[f"{stem}_{number}"] = voice.synthesize(text, speaker)
+        run, waves = self.run, {}
+        with self.validator.evaluating(), run.saved_voice() as voice:
+            chosen = [] if voice.model.reason_it_cannot_speak() else voice.speakers[:speakers]
+            for speaker, stem in zip(chosen, _file_stems(chosen), strict=True):
+                for number, text in enumerate(run.corpus.sample_texts, start=1):
+                    run.heartbeat.beat()
+                    try:
+                        waves[f"{stem}_{number}"] = voice.synthesize(text, speaker)
+                    except UserError:
+                        raise
+                    except TrainerError as error:  # its advice is for a finished voice
+                        raise self._diverged() from error
         return waves
 
-    def _write(self, scores: Mapping[str, float]) -> None:
+    def _agree(self, trainer: Trainer) -> tuple[bool, bool]:
+        """Whether a save is overdue, and whether the run is over. Any rank's signal or wish to stop counts."""
+        run, minutes = self.run, self.run.config.checkpoint.every_minutes
+        votes = (
+            self.signals[0] if self.signals else 0,
+            minutes is not None and time.monotonic() - self._last_save >= 60 * minutes,
+            self.deadline is not None and time.time() >= self.deadline,
+            bool(trainer.should_stop) and not self.stop_signal,
+            run.group.is_leader and self.watch.has_gone(),
+        )
+        self.stop_signal, overdue, self.out_of_time, asked, gone = map(max, zip(*run.group.gather(votes), strict=True))
+        if gone:
+            self._save_where_the_folder_went(trainer)
+        finished = run.step >= run.config.trainer.max_steps or self.out_of_time or asked
+        trainer.should_stop = bool(finished or self.stop_signal)
+        return overdue, finished
+
+    def _save(self, scores: Mapping[str, float], with_samples: bool) -> None:
+        run, path = self.run, self.run.checkpoints.path_of(self.run.step)
+        if scores and np.isfinite(first := next(iter(scores.values()))):
+            run.scores[run.step] = first
+        with working_on(f"saving step {run.step}"):
+            run.group.on_leader(lambda: self._log_scores(scores))
+            if self._trainer is not None:
+                self._trainer.save_checkpoint(path, weights_only=False)  # which means: with the callbacks' state
+            else:
+                run.group.on_leader(lambda: run.checkpoints.write(run.step, run.state_dict()))
+            best = bool(run.scores) and min(run.scores, key=run.scores.__getitem__) == run.step
+            logger.info("Saved %s.%s", path, _validation_figures(scores, best))
+            run.heartbeat.beat(saved_step=run.step)
+            run.group.on_leader(lambda: self.publish(with_samples))
+        self._last_save = time.monotonic()
+
+    def _save_where_the_folder_went(self, trainer: Trainer) -> None:
         run = self.run
+        if moved := run.group.gather(self.watch.new_path())[0]:
+            self._require_sound_weights()
+            path = moved / run.checkpoints.path_of(run.step).relative_to(run.folder.path)
+            trainer.save_checkpoint(path, weights_only=False)
+        raise run.group.gather(self.watch.error(run.step))[0]
+
+    def _log_scores(self, scores: Mapping[str, float]) -> None:
         if self.board is not None:
-            self.board.log_metrics({f"validation/{name}": value for name, value in scores.items()}, run.step)
+            self.board.log_metrics({VALIDATION + name: value for name, value in scores.items()}, self.run.step)
             self.board.save()  # so that the curve reaches every checkpoint
-        run.checkpoints.write(run.step, run.state_dict())
-        figures = ", ".join(f"{name} {value:.3f}" for name, value in scores.items())
-        best = " (the best so far)" if run.scores and min(run.scores, key=run.scores.__getitem__) == run.step else ""
-        logger.info("Saved %s.%s", run.checkpoints.path_of(run.step), figures and f" Validation: {figures}{best}.")
 
     def _write_samples(self) -> None:
         run, voice, folder = self.run, self.run.voice(), self.run.folder.samples_of(self.run.step)
@@ -93,11 +166,24 @@ class Saver(Callback):
         folder.mkdir(parents=True, exist_ok=True)
         for name, wave in waves.items():
             voice.write(folder / f"{name}.wav", wave)
-        if self.board is not None:
+        if self.board:
             self.board.log_audio(waves, voice.sample_rate, run.step)
             for name, matrix in self.validator.pictures().items():
                 self.board.log_picture(name, matrix, run.step)
-        (folder / "texts.txt").write_text("".join(f"{text}\n" for text in run.corpus.sample_texts), encoding="utf-8")
+        (folder / TEXTS_FILE).write_text("".join(f"{text}\n" for text in run.corpus.sample_texts), encoding="utf-8")
+
+    def _diverged(self) -> TrainerError:
+        run = self.run
+        when, then = "after the rehearsal's updates", ""
+        if run.step:
+            when, then = (
+                f"at step {run.step}",
+                f", and delete {run.checkpoints.path_of(run.step)} or use another run_dir",
+            )
+        return TrainerError(
+            f"The model speaks non-finite samples {when}, so training has diverged. Lower optimizer.lr, which is "
+            f"{run.config.optimizer.lr:g}{then}."
+        )
 
     def _require_sound_weights(self) -> None:
         run, replicas = self.run, self.run.stepper.replicas
@@ -116,6 +202,22 @@ class Saver(Callback):
                 "nothing was saved. Either the hardware is faulty, or the model changes a buffer in its forward "
                 "(as BatchNorm does), which belongs in Objective.before_step or after_pass."
             )
+
+
+def _validation_figures(scores: Mapping[str, float], best: bool = False) -> str:
+    figures = ", ".join(f"{name} {value:.3f}" for name, value in scores.items())
+    return figures and f" Validation: {figures}{' (the best so far)' if best else ''}."
+
+
+def _file_stems(speakers: Sequence[str]) -> list[str]:
+    """Two names that differ only where a file name cannot are told apart by the speaker's id."""
+    stems: dict[str, None] = {}
+    for index, speaker in enumerate(speakers):
+        stem = re.sub(r"[^\w-]", "_", speaker)[:60]
+        while stem in stems:
+            stem += f"-{index}"
+        stems[stem] = None
+    return list(stems)
 
 
 def _checksums(objective: Objective) -> dict[str, int | None]:

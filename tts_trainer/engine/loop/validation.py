@@ -7,13 +7,16 @@ from contextlib import contextmanager
 import torch
 from torch import Tensor
 
-from tts_trainer.contract import Batch, Objective, ShardContext
+from tts_trainer.contract import Batch, Objective, ShardContext, Totals
 from tts_trainer.data.corpus import Corpus
+from tts_trainer.data.loader import LoadedStep
 from tts_trainer.data.plan import validation_step
 from tts_trainer.engine.devices.group import Group
 from tts_trainer.engine.step.compiling import uncompiled
 from tts_trainer.engine.step.replicas import Draw
 from tts_trainer.engine.step.stepper import Stepper
+
+VALIDATION = "validation/"
 
 
 class Validator:
@@ -24,17 +27,23 @@ class Validator:
 
     def scores(self, group: Group) -> dict[str, float]:
         """Empty when the corpus could spare no clip."""
-        if self.plan is None:
-            return {}
+        mine = {shard: found for loaded in Rounds(self, group) for shard, found in self.score_shards(loaded).items()}
+        return self.add_up(mine, group)
+
+    def score_shards(self, loaded: LoadedStep) -> dict[int, dict[str, float]]:
+        """Each shard's part of the scores."""
 
         @torch.no_grad()
         def work(objective: Objective, batch: Batch, context: ShardContext) -> dict[str, float]:
             self.on_progress()
             return {name: float(value) for name, value in objective.validate(batch, context).items()}
 
-        shards = range(group.rank, len(self.plan.shards), group.ranks)
+        shards, load = list(loaded.batches), loaded.batches.__getitem__
         with self.evaluating():
-            mine = self.stepper.replicas.map(work, shards, self._load, self.draw, self.plan.totals)
+            return self.stepper.replicas.map(work, shards, load, self.draw, loaded.totals)
+
+    def add_up(self, mine: Mapping[int, Mapping[str, float]], group: Group) -> dict[str, float]:
+        """Sums all the ranks' parts, in the order of the shards."""
         sums: Counter[str] = Counter()
         for _, values in sorted(item for theirs in group.gather(mine) for item in theirs.items()):
             sums.update(values)
@@ -45,7 +54,7 @@ class Validator:
             return {}
         work = torch.no_grad()(lambda objective, batch, context: objective.pictures(batch, context))
         with self.evaluating():
-            return self.stepper.replicas.map(work, [0], self._load, self.draw, self.plan.totals)[0]
+            return self.stepper.replicas.map(work, [0], self.load, self.draw, self.plan.totals)[0]
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
@@ -58,7 +67,25 @@ class Validator:
         finally:
             self.stepper.forget_modes()
 
-    def _load(self, index: int) -> Batch:
+    def load(self, index: int) -> Batch:
         assert self.plan is not None
         shard = self.plan.shards[index]
         return self.clips.batch(shard.indices, shard.frames)
+
+
+class Rounds:
+    """One rank's validation shards, one for each replica at a time. All ranks have as many rounds, and at least one."""
+
+    def __init__(self, validator: Validator, group: Group) -> None:
+        self.validator, self.width = validator, len(validator.stepper.replicas.devices)
+        shards = len(validator.plan.shards) if validator.plan else 0
+        self.own = range(group.rank, shards, group.ranks)
+        self.count = max(1, -(-shards // (group.ranks * self.width)))
+
+    def __len__(self) -> int:
+        return self.count
+
+    def __iter__(self) -> Iterator[LoadedStep]:
+        totals = self.validator.plan.totals if self.validator.plan else Totals(0, 0, 0, 0)
+        for start in range(0, self.count * self.width, self.width):
+            yield LoadedStep(0, totals, {shard: self.validator.load(shard) for shard in self.own[start:][: self.width]})
