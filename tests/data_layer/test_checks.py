@@ -77,7 +77,7 @@ def test_reports_13_and_14_repairs_give_back_the_sound(tmp_path, code, wave, exp
     np.testing.assert_allclose(loaded(prepare(manifest), "x.wav").waves[0], expected, atol=1e-4)
 
 
-def test_report_15_another_rate_keeps_its_length(tmp_path):
+def test_another_rate_keeps_its_length(tmp_path):
     manifest = with_clip(tmp_path, rate=44_100)
     assert found(survey(manifest)) == {"resampled"}
     assert loaded(prepare(manifest), "x.wav").sample_lengths.tolist() == [RATE]
@@ -124,7 +124,7 @@ def test_a_row_with_bad_audio_has_its_text_checked_too(tmp_path):
     assert found(survey(with_clip(tmp_path, "?!", wave=GOOD * 0))) == {"silent_audio", "nothing_to_pronounce"}
 
 
-def test_report_32_an_hour_long_recording_is_refused_from_its_header(tmp_path):
+def test_an_hour_long_recording_is_refused_from_its_header(tmp_path):
     size = 3600 * 48_000 * 4
     manifest = simple_corpus(tmp_path, extra=["wavs/x.wav|anna|A whole book."])
     header = struct.pack(
@@ -149,7 +149,7 @@ def test_reports_16_and_17_a_single_word_is_padded_rather_than_dropped(tmp_path,
     assert not batch.waves[0, 4800:].any()
 
 
-def test_report_11_tokens_are_counted_with_their_blanks(tmp_path):
+def test_tokens_are_counted_with_their_blanks(tmp_path):
     limits, text = InputLimits(22_050, 256, True), text_settings(frontend="characters", convention="blanks")
     assert "more_tokens_than_frames" in found(survey(with_clip(tmp_path, "a" * 43), limits, text), "x.wav")
     assert "more_tokens_than_frames" not in found(survey(with_clip(tmp_path, "a" * 42), limits, text), "x.wav")
@@ -160,7 +160,7 @@ def test_a_tightly_cut_word_gets_a_frame_for_each_token(tmp_path):
     assert batch.sample_lengths.item() // 128 == batch.token_lengths.item() == 13
 
 
-def test_report_9_tokens_beyond_the_models_positions(tmp_path):
+def test_tokens_beyond_the_models_positions(tmp_path):
     limits, text = replace(LIMITS, max_tokens=512), text_settings(frontend="characters", convention="boundaries")
     assert "too_many_tokens" in found(survey(with_clip(tmp_path, "a" * 511, seconds=9), limits, text))
     assert "too_many_tokens" not in found(survey(with_clip(tmp_path, "a" * 510, seconds=9), limits, text))
@@ -181,14 +181,14 @@ def test_reports_6_and_10_a_base_table_keeps_its_rows_and_grows(tmp_path):
 
 
 @pytest.mark.parametrize(("frontend", "text"), [("espeak", "mein neues bike"), ("phonemes", "maɪn (en)bˈaɪk(de)")])
-def test_report_7_language_flags_never_become_phonemes(tmp_path, frontend, text):
+def test_language_flags_never_become_phonemes(tmp_path, frontend, text):
     write_clip(tmp_path / "x.wav")
     result = survey(write(tmp_path / "list.txt", f"x|{text}"), text=text_settings(frontend=frontend, language="de"))
     assert found(result) == {"language_switch"}
     assert result.utterances[0].sentences[0].endswith(" bˈaɪk")
 
 
-def test_report_8_phonemes_and_text_are_told_apart_both_ways(tmp_path):
+def test_phonemes_and_text_are_told_apart_both_ways(tmp_path):
     write_clip(tmp_path / "x.wav")
     phonemes, words = write(tmp_path / "a.cleaned", f"x|{IPA}"), write(tmp_path / "b.txt", "x|hello there.")
     result = survey(phonemes)
@@ -200,14 +200,15 @@ def test_report_8_phonemes_and_text_are_told_apart_both_ways(tmp_path):
         prepare(words, text=text_settings(frontend="phonemes"))
 
 
-def test_a_row_marked_with_another_language(tmp_path):
+def test_revision_1_warns_of_a_row_marked_with_another_language(tmp_path):
     for name in "ab":
         write_clip(tmp_path / f"{name}.wav")
-    result = survey(write(tmp_path / "x.list", "a.wav|anna|EN|Hello there.\nb.wav|anna|JP|Konnichiwa, san."))
+    path = write(tmp_path / "x.list", "a.wav|anna|EN|Hello there.\nb.wav|anna|JP|Konnichiwa, san.")
+    result = survey(path, text=text_settings(revision=1))
     assert [(f.code, f.line) for f in result.findings if f.code == "other_language"] == [("other_language", 2)]
 
 
-def test_report_12_swapped_transcripts_stand_out(tmp_path):
+def test_swapped_transcripts_stand_out(tmp_path):
     write_clip(tmp_path / "wavs/long.wav", 4)
     write_clip(tmp_path / "wavs/short.wav", 1)
     swapped = [
@@ -229,13 +230,13 @@ def test_ids_that_were_saved_as_floats_are_still_speakers(tmp_path):
     assert survey(simple_corpus(tmp_path, speakers=("1.0", "2.0"))).speakers == ("1", "2")
 
 
-def test_report_22_no_speaker_column_and_a_single_clip(tmp_path):
+def test_no_speaker_column_and_a_single_clip(tmp_path):
     write_clip(tmp_path / "a.wav")
     corpus = prepare(write(tmp_path / "list.txt", "a.wav|Hello."))
     assert (corpus.speakers, len(corpus.train), len(corpus.validation)) == (("default",), 1, 0)
 
 
-def test_report_23_a_base_voices_speakers_keep_their_rows(tmp_path, caplog):
+def test_a_base_voices_speakers_keep_their_rows(tmp_path, caplog):
     caplog.set_level("INFO")
     corpus = prepare(simple_corpus(tmp_path), base_speakers=("zoe", "ben"))
     assert corpus.speakers == ("zoe", "ben", "anna")
@@ -244,7 +245,7 @@ def test_report_23_a_base_voices_speakers_keep_their_rows(tmp_path, caplog):
     assert "'anna' has only 3.0 s" in caplog.text
 
 
-def test_report_24_several_speakers_under_a_single_speaker_recipe(tmp_path):
+def test_several_speakers_under_a_single_speaker_recipe(tmp_path):
     limits = replace(LIMITS, multi_speaker=False)
     with pytest.raises(DataError, match=r"2 speakers.*multi-speaker recipe.*data.speakers=\[anna\]"):
         prepare(simple_corpus(tmp_path), limits)
@@ -259,7 +260,7 @@ def test_speakers_spelt_in_two_ways(tmp_path):
     assert {"speaker_spelling", "similar_speakers"} <= {finding.code for finding in result.findings}
 
 
-def test_report_25_long_clips_are_kept_and_a_large_loss_is_refused(tmp_path):
+def test_long_clips_are_kept_and_a_large_loss_is_refused(tmp_path):
     assert len(survey(simple_corpus(tmp_path, clips=3, seconds=15)).utterances) == 3
     manifest = simple_corpus(tmp_path, clips=19, extra=["wavs/gone.wav|anna|Hello."])
     assert survey(manifest).refusals == []
@@ -288,7 +289,7 @@ def test_ones_own_validation_list_never_overlaps_training(tmp_path):
     ("content", "cause"),
     [("", "is empty"), ("gone.wav|anna|Hello.", "validation list is excluded"), ("new.wav|zoe|Hello.", "'zoe'")],
 )
-def test_report_29_a_useless_validation_list_is_refused(tmp_path, content, cause):
+def test_a_useless_validation_list_is_refused(tmp_path, content, cause):
     write_clip(tmp_path / "new.wav")
     with pytest.raises(DataError, match=cause):
         prepare(simple_corpus(tmp_path), validation_path=write(tmp_path / "val.txt", content), max_excluded=1)

@@ -1,12 +1,14 @@
 import json
 import shutil
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from tests.support import command
 from tts_trainer.evaluation.acoustics import compare, warping_path
-from tts_trainer.evaluation.recognizer import count_errors
+from tts_trainer.evaluation.recognizer import WHISPER_TOKENS, Recognizer, count_errors
+from tts_trainer.evaluation.scoring import Reference, Trial, summarize
 from tts_trainer.text import espeak
 
 RATE = espeak.SAMPLE_RATE
@@ -24,6 +26,54 @@ def test_errors_are_counted_after_normalising():
     assert count_errors("(As it was.)", "As it is (music)", "en-us").word_rate == 1 / 3
     errors = count_errors("Das ist gut.", "das Fest gut so", "de")
     assert (errors.wrong_words, errors.words, errors.wrong_characters, errors.characters) == (2, 3, 5, 11)
+
+
+@pytest.mark.parametrize(
+    ("transcript", "heard", "language", "wrong"),
+    [
+        ("The grey colour of the theatre", "the gray color of the theater", "en-gb", (0, 6)),
+        ("मेरा नाम काला है।", "मेरा नाम किला है", "hi", (1, 4)),
+        ("[RU]Это з+амок.[RU]", "это замок", "ru", (0, 2)),
+        ("كَتَبَ الوَلَدُ", "كتب الولد", "ar", (0, 2)),
+        ("IŞIK", "ışık", "tr", (0, 1)),
+    ],
+)
+def test_only_what_is_said_otherwise_counts_as_an_error(transcript, heard, language, wrong):
+    errors = count_errors(transcript, heard, language)
+    assert (errors.wrong_words, errors.words) == wrong
+
+
+def test_a_language_without_spaces_is_ranked_by_characters():
+    def figures(language, text, heard):
+        reference = Reference("a.wav", "ann", text, buzz(200), heard)
+        trial = Trial(reference, buzz(200), 1.0, heard, compare(buzz(200), buzz(200), RATE))
+        return summarize([trial], SimpleNamespace(sample_rate=RATE, tokenizer=SimpleNamespace(language=language)))
+
+    assert figures("cmn", "我来了，他走了。", "我來了 她走了")["error_rate"] == 1 / 6
+    assert figures("de", "Ich komme.", "ich kommen")["error_rate"] == 1 / 2
+
+
+class Whisper:
+    """Stands for the pipeline: it says 30 tokens a second, up to the cap."""
+
+    feature_extractor, tokenizer = SimpleNamespace(sampling_rate=RATE), SimpleNamespace(tokenize=str.split)
+    model = SimpleNamespace(
+        config=SimpleNamespace(model_type="whisper"),
+        generation_config=SimpleNamespace(lang_to_id=["<|zh|>", "<|no|>", "<|hi|>"]),
+    )
+
+    def __call__(self, wave, generate_kwargs, return_timestamps):
+        count = min(round(30 * np.count_nonzero(wave) / RATE), generate_kwargs["max_new_tokens"])
+        return {"text": f"{generate_kwargs['language']} " * count}
+
+
+@pytest.mark.parametrize(("language", "seconds", "code"), [("cmn", 2, "zh"), ("nb", 0.5, "no"), ("hi", 20, "hi")])
+def test_whisper_gets_its_own_code_and_is_not_cut_short(language, seconds, code, monkeypatch):
+    monkeypatch.setattr("transformers.pipelines.pipeline", lambda *_, **__: Whisper())
+    monkeypatch.setattr("transformers.pipeline", lambda *_, **__: Whisper())
+    heard = Recognizer("whisper", language).hear(np.ones(int(seconds * RATE), np.float32), RATE).split()
+    assert heard == [code] * int(30 * seconds)
+    assert seconds < 20 or len(heard) > WHISPER_TOKENS
 
 
 def test_the_warping_path_is_the_cheapest():

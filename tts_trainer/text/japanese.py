@@ -21,7 +21,7 @@ def version() -> str:
 
 
 def read_japanese(text: str, fixed: Pronunciations) -> Reading:
-    jtalk, unread = require_extra("pyopenjtalk", "ja"), []
+    jtalk, unread = require_extra("pyopenjtalk", "ja"), list[str]()
 
     def read(clause: str, after_fixed: bool) -> str:
         words = jtalk.run_frontend(_STAND_IN * after_fixed + clause)

@@ -74,7 +74,8 @@ def read_lexicon(source: str | Path | Mapping[str, str]) -> dict[str, str]:
     for number, line in enumerate(_read(path).splitlines(), 1):
         if (line := line.strip()) and not line.startswith("#"):
             found = _ENTRY[0].fullmatch(line) or _ENTRY[1].fullmatch(line)
-            word, said = _entry(*(found.groups() if found else (line, "")), f"{path}:{number}")
+            word, said = found.groups() if found else (line, "")
+            word, said = _entry(word, said, f"{path}:{number}")
             if entries.setdefault(word, said) != said:
                 raise DataError(f"{path}:{number}: {word!r} has a second pronunciation. Keep one of them.")
     if not entries:

@@ -57,7 +57,7 @@ def to_pinyin(hanzi: str) -> list[tuple[str, list[str]]]:
     """Returns each word of a phrase with its syllables, in the tones that are spoken."""
     pypinyin, text = require_extra("pypinyin", "zh"), simplified(hanzi)
     words = require_extra("rjieba", "zh").cut(text, False)
-    syllables = []
+    syllables: list[str] = []
     for word in words:
         found = pypinyin.lazy_pinyin(word, pypinyin.Style.TONE3, errors=list, neutral_tone_with_five=True)
         syllables += [_ALONE[word]] if word in _ALONE else found

@@ -67,7 +67,7 @@ POLICY: dict[str, tuple[Action, str]] = {
     "digits": ("warned", "Write numbers in words: text.frontend=characters takes them as they are."),
     "merged_tones": ("warned", "Set text.frontend=mandarin."),
     "unused_phonemes": ("warned", "To train on it, set text.frontend=phonemes."),
-    "old_reading": ("warned", "To read money, dates, marks and each row's language right, set text.revision=2."),
+    "old_reading": ("warned", "In a new run, text.revision=2 reads money, dates, marks and languages right."),
     "too_many_tokens": ("excluded", "Split the clip and its transcript."),
     "more_tokens_than_frames": ("excluded", "Check that the transcript belongs to this clip, and the clip is whole."),
     "phoneme_list": ("repaired", "If they are not espeak-ng's phonemes for text.language, set text.frontend=phonemes."),

@@ -128,6 +128,6 @@ def _rules(code: str) -> list[tuple[regex.Pattern[str], dict[str, str]]]:
         elif table is _LINKS:
             pattern = rf"({either_case})(?:\.|(?<=vs)\b)"
         else:
-            pattern = rf"({either_case})(?:(?<!\b[Cc]o|\bave)\b(?!-)|(?<=\bCo)(?=\.)){END}"
+            pattern = rf"({either_case})(?:(?<!\b[Cc]o|\bave|\bst|\bdr|\brd)\b(?!-)|(?<=\bCo)(?=\.)){END}"
         rules.append((regex.compile(rf"(?<![\w.'’-]){pattern}"), {k.lower(): v for k, v in words.items()}))
     return rules

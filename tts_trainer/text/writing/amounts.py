@@ -45,7 +45,8 @@ _UNITS = {
     "mi=mile yd=yard км=kilometer м=meter см=centimeter мм=millimeter",
     "mass": "kg=kilogram g=gram mg=milligram lb=pound lbs=pound oz=ounce кг=kilogram",
     "volume": "l=liter L=liter ml=milliliter mL=milliliter gal=gallon m³=cubic-meter л=liter",
-    "area": "m²=square-meter km²=square-kilometer ha=hectare",
+    "area": "m²=square-meter km²=square-kilometer ha=hectare sq_m=square-meter sq_km=square-kilometer "
+    "sq_ft=square-foot sq_mi=square-mile",
     "speed": "km/h=kilometer-per-hour kph=kilometer-per-hour mph=mile-per-hour m/s=meter-per-second "
     "км/ч=kilometer-per-hour",
     "duration": "ms=millisecond sec=second secs=second min=minute mins=minute h=hour hr=hour hrs=hour",
@@ -58,7 +59,11 @@ _UNITS = {
     "electric": "V=volt",
     "concentr": "%=percent",
 }
-UNITS = {unit.split("=")[0]: f"{kind}-{unit.split('=')[1]}" for kind, units in _UNITS.items() for unit in units.split()}
+UNITS = {
+    sign.replace("_", " "): f"{kind}-{name}"
+    for kind, units in _UNITS.items()
+    for sign, name in (unit.split("=") for unit in units.split())
+}
 _UNIT = "|".join(map(regex.escape, sorted(UNITS, key=len, reverse=True)))
 
 

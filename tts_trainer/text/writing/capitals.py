@@ -22,7 +22,8 @@ def in_ordinary_case(text: str, language: str, expand: Callable[[str], str]) -> 
         word = found[0]
         if word == "A" and not found.string.startswith(".", found.end()):
             return "a"
-        return word if _ROMAN.fullmatch(word) else word[0] + lower(word[1:], language)
+        numeral = _ROMAN.fullmatch(word) and (word != "VI" or language.startswith("en"))  # a pronoun in several
+        return word if numeral else word[0] + lower(word[1:], language)
 
     def lowered(titled_text: str) -> str:
         return _WITHIN_A_SENTENCE.sub(lambda letter: lower(letter[0], language), titled_text)

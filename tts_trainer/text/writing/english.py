@@ -6,18 +6,18 @@ from functools import partial
 
 import regex
 import roman
-from babel.dates import get_month_names
+from babel.dates import get_day_names, get_month_names
+from regex import Match
 
 from tts_trainer.text.writing.abbreviations import END, letters
 from tts_trainer.text.writing.amounts import expand_money, expand_units
 from tts_trainer.text.writing.numbers import Numbers, spaced
 
-Match = regex.Match[str]
-
 _MONTHS = list(get_month_names("wide", locale="en").values())
 _MONTH = (
     rf"\b(?P<month>{'|'.join(_MONTHS)}|(?:{'|'.join(name[:3] for name in _MONTHS)}|Sept)(?:\.(?= ?\d))?)(?!\p{{L}})"
 )
+_WEEKDAYS = {name[:3]: name for name in get_day_names("wide", locale="en").values()}
 _DAY = r"(?P<day>3[01]|[12]\d|0?[1-9])(?i:st|nd|rd|th)?\b(?![.,:]\d)"
 _YEAR = r"(?:1[1-9]|20)\d\d"
 _ALONE = r"(?<![\w.,/:-])"
@@ -28,7 +28,9 @@ _RULERS = (
     "|Francis|Frederick|George|Gregory|Henry|Innocent|Ivan|James|John|Leo|Leopold|Louis|Mary|Napoleon|Nicholas|Otto"
     "|Paul|Peter|Philip|Pius|Ramesses|Richard|Urban|Wilhelm|William"
 )
-_ROMAN = regex.compile(r"\b(?=[IVXLC]+\b)(?:C{0,3}(?:XC|XL|L?X{0,3})(?:IX|IV|V?I{0,3}))\b(?!-|['’][^s])")
+_ROMAN = regex.compile(
+    r"\b(?=[IVXLCDM]+\b)(?:M{0,2}(?:CM|CD|D?C{0,3})(?:XC|XL|L?X{0,3})(?:IX|IV|V?I{0,3}))\b(?!-|['’][^s])"
+)
 
 
 def expand_roman_numerals(text: str, numbers: Numbers) -> str:
@@ -42,10 +44,12 @@ def expand_roman_numerals(text: str, numbers: Numbers) -> str:
         # A lone I is mostly the pronoun, though not before these.
         sure = numeral != "I" or regex.match(r"[.,;:!?)]|$|['’]s| (?:of|is|has|in|and|to)\b", after)
         if heading := regex.search(rf"\b(?i:{_NUMBERED})s? $", before):
-            numbered = numeral not in ("L", "C") and (heading[0][0].isupper() or (sure and numeral != "I"))
+            numbered = numeral not in tuple("LCDM") and (heading[0][0].isupper() or (sure and numeral != "I"))
             return numbers.cardinal(value) if numbered else numeral
+        if regex.match(r"(?:th)? [Cc]entur", after) and value < 22:
+            return numbers.ordinal(value)
         if value >= 40:
-            return numeral
+            return numbers.year(value) if value > 1400 and len(numeral) > 3 else numeral
         titled = regex.search(rf"\b(?:{_TITLES}) (?:\p{{Lu}}\p{{Ll}}+ ){{1,2}}$", before)
         opening = regex.search(rf"(?:^|[.!?] )(?:{_RULERS}) $", before) and regex.match(" was", after)
         initial = len(numeral) == 1 and regex.match(r"\. (?!The|He|She|It|In)\p{Lu}", after)
@@ -66,7 +70,13 @@ def expand_numbers(text: str, numbers: Numbers) -> str:
     number = numbers.pattern
     text = expand_money(regex.sub(r"(?<!\S)[-−](?=\p{Sc}\d)", "minus ", text), numbers)
     text = regex.sub(r"(\d?)([¼-¾⅐-⅞])", lambda found: f"{found[1]} {unicodedata.normalize('NFKC', found[2])}", text)
-    text = regex.sub(r"[#№] ?(?=\d)", "number ", text.replace("⁄", "/"))
+    text = text.replace("⁄", "/")
+    apply(r"\b(Mon|Tues?|Wed|Thu(?:rs?)?|Fri|Sat|Sun)\.?(?=,? \d|,? " + _MONTH + ")", lambda f, _: _WEEKDAYS[f[1][:3]])
+    text = regex.sub(r"\b(\d) ?(?:['′’]|ft\.?) ?(1?\d) ?(?:[\"″”]|in\b\.?(?= \p{Ll})|in(?=[.,]|$))", _height, text)
+    text = regex.sub(r"(?<=\d)m(?= (?:people|users|copies|viewers|years|times)\b)", " million", text)
+    text = regex.sub(r"(?<=\d)%[-–](?=\d)", " to ", text)
+    text = regex.sub(r"\b(\d\d?):([0-5]\d):([0-5]\d)\b", lambda f: f"{f[1]}:{f[2]} and {int(f[3])} sec", text)
+    apply(r"[#№] ?(?=\d)", lambda *_: "number")
     apply(_ALONE + r"(?P<year>\d{4})-(?P<month>\d\d)-(?P<day>\d\d)\b", _numeric_date)
     apply(
         _ALONE + r"(?P<a>\d\d?)(?:/(?P<b>\d\d?)/(?P<year>\d\d(?:\d\d)?)|[.-](?P<b>\d\d?)[.-](?P<year>\d{4}))\b",
@@ -82,9 +92,10 @@ def expand_numbers(text: str, numbers: Numbers) -> str:
     )
     apply(r"(?:\(\d{3}\) ?|\b(?:1-)?\d{3}-)\d{3}-\d{4}\b|\b\d{3}-(?!\d\d00)\d{4}\b", _telephone)
     apply(r"(?<![\w.,/])(?:(?P<whole>\d{1,6}) +)?(?P<over>\d\d?)/(?P<under>\d{1,3})(?![\d/]|[.,]\d)", _fraction)
-    apply(rf"\b({_YEAR})[-–](\d\d)\b(?!-)", lambda found, _: f"{found[1]} to {found[2]}")
+    text = regex.sub(r"(?<=\d):(?=\d)", " to ", text)
+    apply(rf"\b({_YEAR})[-–/](\d\d)\b(?!-)", lambda found, _: f"{found[1]} to {found[2]}")
     text = regex.sub(rf"(?<![\w.-])({number})(?:-| ?– ?)(?={number}(?![\d-]))", r"\1 to ", text)
-    text = regex.sub(r"(?<![\w.,)%-])[-−](?=\.?\d)", "minus ", text)
+    apply(r"(?<![\w.,)%-])[-−](?=\.?\d)", lambda *_: "minus ")
     text = regex.sub(r"(?<=\d) ?[x×] ?(?=\d)", " by ", text)
     apply(rf"(?<![\d,])({number})(?i:st|nd|rd|th)\b", _ordinal)
     apply(rf"(?:['’]|\b)({_YEAR}(?<=0)|[1-9]0)['’]?s\b", _decade)
@@ -94,7 +105,7 @@ def expand_numbers(text: str, numbers: Numbers) -> str:
         lambda f, _: letters(f[1].replace(".", "")),
     )
     text = expand_units(text, numbers)
-    apply(rf"(?<![\d.,]|number |page |[Rr]oom )(?:{_YEAR}|10[1-9]\d)(?![\d]|[.,]\d)", _year)
+    apply(rf"(?<![\d.,]|[Nn]umber |page |[Rr]oom )(?:{_YEAR}|10[1-9]\d)(?![\d]|[.,]\d)", _year)
     apply(rf"{number}|(?<![\w.])\.\d+", lambda found, _: numbers.read(found[0]))
     return text
 
@@ -134,6 +145,10 @@ def _time(found: Match, numbers: Numbers) -> str:
     on_the_hour = "" if half else "o'clock" if 0 < hour <= 12 else "hundred"
     minutes = f"{'oh ' * (minute < 10)}{numbers.cardinal(minute)}" if minute else on_the_hour
     return " ".join(filter(None, (numbers.cardinal(hour), minutes, half and letters(f"{half.upper()}M"))))
+
+
+def _height(found: Match) -> str:
+    return f"{found[1]} ft {found[2]} inch{'es' * (found[2] != '1')}"
 
 
 def _telephone(found: Match, numbers: Numbers) -> str:

@@ -5,11 +5,10 @@ from functools import partial
 
 import regex
 from babel.dates import format_date, get_month_names
+from regex import Match
 
 from tts_trainer.text.writing.amounts import expand_units
 from tts_trainer.text.writing.numbers import Numbers, spaced
-
-Match = regex.Match[str]
 
 _DATE = (
     r"(?<![\w.,/-])(?:(?P<day>\d\d?)[./-](?P<month>\d\d?)[./-](?P<year>\d{4})"
@@ -60,7 +59,7 @@ def _date(found: Match, numbers: Numbers) -> str:
 
 
 def _ordinal(found: Match, form: str, numbers: Numbers) -> str:
-    return numbers.ordinal(int(found[1]), form)
+    return spaced(found, numbers.ordinal(int(found[1]), form))
 
 
 def _russian_year(found: Match, numbers: Numbers) -> str:

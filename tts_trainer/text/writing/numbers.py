@@ -15,6 +15,7 @@ from tts_trainer.text.languages import code_of, locale_of
 _POINT = {"en": "point", "de": "Komma", "fr": "virgule", "es": "coma", "it": "virgola", "pt": "vírgula"}
 _POINT |= {"nl": "komma", "pl": "przecinek", "ru": "запятая", "zh": "点"}
 _REGIONAL_RULES = ("fr_BE", "fr_CH", "pt_PT")
+_AFTER_A_STOP = regex.compile(r"(?<=\.[\"”’)]?\s{1,3}[\"“‘(]?)[^\p{Ll}]")
 _MOST_DIGITS = 15  # a longer number is read digit by digit
 
 
@@ -92,6 +93,11 @@ class Numbers:
 
 
 def spaced(found: regex.Match[str], words: str) -> str:
-    """Returns the words that replace a match, set off from any letters that touch it."""
+    """Returns the words that replace a match, set off from any letters that touch it.
+
+    After a full stop they get a capital, without which espeak-ng would go on with the sentence.
+    """
+    if _AFTER_A_STOP.match(found.string, found.start()):
+        words = words[:1].upper() + words[1:]
     before, after = found.string[found.start() - 1 : found.start()], found.string[found.end() : found.end() + 1]
     return f"{' ' * before.isalnum()}{words}{' ' * after.isalnum()}"
