@@ -58,6 +58,8 @@ class PeriodDiscriminator(ConvDiscriminator):
 
     def __init__(self, period: int, channels: Sequence[int]) -> None:
         require_at_least(1, periods=period, period_channels=channels)
+        if not channels:
+            raise ValueError("period_channels needs at least one width")
         strides = [3] * (len(channels) - 1) + [1]
         convs = [
             nn.Conv2d(inputs, outputs, (5, 1), (stride, 1), padding=(2, 0))
@@ -79,8 +81,8 @@ class ScaleDiscriminator(ConvDiscriminator):
     """Judges the wave as it is, through strided convolutions in groups of four channels."""
 
     def __init__(self, channels: Sequence[int]) -> None:
-        require_at_least(4, scale_channels=channels[:-2])
-        require_at_least(1, scale_channels=channels)
+        if len(channels) < 2 or min(channels) < 1 or min(channels[:-2], default=4) < 4:
+            raise ValueError(f"scale_channels needs at least two widths, and 4 or more before the last two: {channels}")
         strided = [nn.Conv1d(a, b, 41, 4, padding=20, groups=a // 4) for a, b in pairwise(channels[:-1])]
         first, last = nn.Conv1d(1, channels[0], 15, padding=7), nn.Conv1d(channels[-2], channels[-1], 5, padding=2)
         super().__init__([first, *strided, last], nn.Conv1d(channels[-1], 1, 3, padding=1))
@@ -108,5 +110,7 @@ class WaveDiscriminators(Discriminators):
     """One scale discriminator, unless `scale_channels` is empty, and one period discriminator for each period."""
 
     def __init__(self, scale_channels: Sequence[int], periods: Sequence[int], period_channels: Sequence[int]) -> None:
+        if not scale_channels and not periods:
+            raise ValueError("scale_channels and periods are both empty. To train without, pass discriminators=none")
         scale = [ScaleDiscriminator(scale_channels)] if scale_channels else []
         super().__init__([*scale, *(PeriodDiscriminator(period, period_channels) for period in periods)])

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor
+from torch.nn import functional as F
 
 from tts_trainer.precision import at_least_float32
 
@@ -55,4 +56,6 @@ def periodicity_loss(fake: Tensor, real: Tensor) -> Tensor:
 
 
 def _distance_from(target: float, judgements: Sequence[FeatureMaps]) -> Tensor:
-    return torch.stack([(at_least_float32(maps[-1]) - target).square().mean() for maps in judgements]).sum()
+    logits = [at_least_float32(maps[-1]) for maps in judgements]
+    goal = logits[0].new_full((), target)
+    return torch.stack([F.mse_loss(item, goal.expand_as(item)) for item in logits]).sum()

@@ -6,7 +6,6 @@ Departures from the paper:
 - A run may begin without the discriminators, or have none, and may add losses on spectra and on periodicity.
 """
 
-import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -19,11 +18,12 @@ from torch import Tensor, nn
 from tts_trainer.audio.spectra import Magnitudes
 from tts_trainer.contract import Batch, InputLimits, Losses, Objective, Pass, Phase, ShardContext, Static
 from tts_trainer.models.vits.durations import DurationFlow, SeparableNetwork
+from tts_trainer.models.vits.encoding import Encoding, Windows, alignment_scores
 from tts_trainer.models.vits.model import Vits
 from tts_trainer.models.vits.recovery import TRAINING_ONLY, CatchUp, generated_speech_losses, plan_phases
 from tts_trainer.nn.alignment import durations_to_path, search_durations
 from tts_trainer.nn.discriminators import Discriminators
-from tts_trainer.nn.layers import crop, length_mask
+from tts_trainer.nn.layers import crop, length_mask, require_at_least
 from tts_trainer.nn.losses import (
     PERIODICITY_STFT,
     adversarial_loss,
@@ -43,39 +43,6 @@ class LossWeights:
     adversarial: float
     feature: float
     periodicity: float = 0.0
-
-
-@dataclass(frozen=True)
-class Encoding:
-    """Whole clips, encoded and aligned with their texts."""
-
-    magnitudes: Tensor  # [batch, bins, frames]
-    latent: Tensor  # [batch, channels, frames]
-    speaker: Tensor | None
-    path: Tensor  # [batch, frames, tokens]
-    kl: Tensor  # summed over channels and frames
-    duration_loss: Tensor  # summed over tokens
-
-    @property
-    def durations(self) -> Tensor:
-        """The frames of each token in the recordings: [batch, tokens]."""
-        return self.path.sum(1).long()
-
-
-@dataclass(frozen=True)
-class Windows:
-    """One window of each clip, as recorded and as decoded."""
-
-    starts: Tensor  # [batch], in frames
-    real: Tensor  # [batch, 1, samples]
-    fake: Tensor  # [batch, 1, samples]
-
-
-def alignment_scores(latent: Tensor, mean: Tensor, log_std: Tensor) -> Tensor:
-    """The log-density of each frame under each token's Gaussian: [batch, frames, tokens]."""
-    precision, frames = (-2 * log_std).exp(), latent.transpose(1, 2)
-    constant = (0.5 * math.log(2 * math.pi) + log_std + 0.5 * mean.square() * precision).sum(1, keepdim=True)
-    return frames @ (mean * precision) - 0.5 * frames.square() @ precision - constant
 
 
 class VitsObjective(Objective):
@@ -105,8 +72,8 @@ class VitsObjective(Objective):
             raise ValueError(f"window_frames ({window_frames}) must cover the longest FFT, of {longest} samples")
         if weights.spectral and not spectral_fft_sizes:
             raise ValueError("weights.spectral needs spectral_fft_sizes, such as [256,512,1024]")
-        if token_multiple < 1:
-            raise ValueError(f"token_multiple must be at least 1, not {token_multiple}")
+        require_at_least(1, token_multiple=token_multiple)
+        require_at_least(4, spectral_fft_sizes=spectral_fft_sizes)
         self.discriminators = discriminators
         self.discriminators_from = discriminators_from
         self.window_frames = window_frames

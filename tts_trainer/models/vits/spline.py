@@ -1,6 +1,6 @@
 """A rational-quadratic spline (Durkan et al. 2019, Neural Spline Flows, arXiv:1906.04032).
 
-It is the identity outside [-BOUND, BOUND]. Inputs there are clamped and the results replaced, rather than selected
+It is the identity outside [-BOUND, BOUND]. Positions there are clamped and the results replaced, rather than selected
 by a mask, so no input leaves it with an empty tensor and the host never waits for a count.
 """
 
@@ -32,14 +32,13 @@ class Spline:
     def forward(self, x: Tensor) -> tuple[Tensor, Tensor]:
         """The transformed values, and the logarithm of the derivative."""
         left, width, bottom, height, first, second = self._bin_of(x, self.xs)
-        slope, t = height / width, ((x - left) / width).clamp(0, 1)
-        # The paper's equations 4 and 5, with each quadratic in t written as interpolations between these two lines.
+        slope, t = height / width, F.hardtanh((x - left) / width, 0.0, 1.0)
+        # The paper's equations 4 and 5, with each quadratic in t written as an interpolation between these two lines.
         early, late = first.lerp(slope, t), slope.lerp(second, t)
         reciprocal = late.lerp(early, t).reciprocal()
-        y = bottom.addcmul(height * t, early * reciprocal)
-        derivative = early.lerp(late, t) * (slope * reciprocal).square()
+        y, ratio = bottom + height * t * early * reciprocal, slope * reciprocal
         inside = x.abs() <= BOUND
-        return torch.where(inside, y, x), derivative.log() * inside
+        return torch.where(inside, y, x), (early.lerp(late, t) * ratio * ratio).log() * inside
 
     def inverse(self, y: Tensor) -> Tensor:
         clamped = y.clamp(-BOUND, BOUND)

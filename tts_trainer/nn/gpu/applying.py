@@ -7,7 +7,7 @@ from torch import nn
 
 from tts_trainer.nn.discriminators import ConvDiscriminator, Discriminators
 from tts_trainer.nn.gpu.distance import feature_loss
-from tts_trainer.nn.gpu.layers import PreparedLayer, halves
+from tts_trainer.nn.gpu.layers import PreparedLayer, PreparedNorm, halves
 from tts_trainer.nn.gpu.weights import Weight, bundle
 from tts_trainer.nn.layers import Halves
 from tts_trainer.nn.substitution import Substitute, any_layout_modules, substituted
@@ -17,7 +17,8 @@ from tts_trainer.precision import autocast_type
 class GpuLayers:
     """Prepared weights for the convolutions and linear layers of `root`, and a feature loss in a few operations.
 
-    With `channels_last`, its `AnyLayout` networks also keep their activations channels-last.
+    With `channels_last`, its `AnyLayout` networks also keep their activations channels-last, and in half precision
+    through a `ChannelNorm`.
     """
 
     def __init__(self, root: nn.Module, channels_last: bool = True) -> None:
@@ -26,10 +27,11 @@ class GpuLayers:
         self._weights: dict[nn.Module, list[Weight]] = {}
         self._modules = list(root.modules())
         for name, module in root.named_modules():
+            network = name.removeprefix("model.").partition(".")[0]
             if PreparedLayer.can_replace(module):
-                layer = PreparedLayer(module, name.removeprefix("model.").partition(".")[0], module in free)
-                self._weights[module] = [layer.weight, *filter(None, [layer.bias])]
-                self._substitutes.append(Substitute(module, "forward", layer.forward))
+                self._add(PreparedLayer(module, network, module in free))
+            elif PreparedNorm.can_replace(module) and module in free:
+                self._add(PreparedNorm(module, network))
             elif isinstance(module, Halves) and module in free:
                 self._substitutes.append(Substitute(module, "forward", halves))
             elif isinstance(module, ConvDiscriminator):
@@ -49,6 +51,10 @@ class GpuLayers:
             for weights in self._weights.values():
                 for weight in weights:
                     weight.prepared.clear()
+
+    def _add(self, layer: PreparedLayer | PreparedNorm) -> None:
+        self._weights[layer.module] = [layer.weight, *filter(None, [layer.bias])]
+        self._substitutes.append(Substitute(layer.module, "forward", layer.forward))
 
     def _prepare_compiled_networks(self) -> None:
         """Preparing a weight at its first use would break the compiled graph there."""

@@ -7,13 +7,15 @@ operations keep that order, so the next convolution transposes nothing.
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.parametrize import type_before_parametrizations
 
 from tts_trainer.nn.gpu.weights import SpectralWeight, Weight
+from tts_trainer.nn.layers import ChannelNorm
 from tts_trainer.nn.spectral_norm import SpectralConv2d
-from tts_trainer.precision import autocast_type
+from tts_trainer.precision import autocast_type, full_precision
 
 KNOWN_LAYERS = (nn.Conv1d, nn.Conv2d, nn.ConvTranspose1d, nn.Linear, SpectralConv2d)
 
@@ -42,7 +44,7 @@ class PreparedLayer:
         if not self.weight.channels_last or isinstance(layer, nn.Conv2d):
             return layer._conv_forward(input, weight, bias)
         geometry = (1, layer.stride[0]), (0, layer.padding[0]), (1, layer.dilation[0]), layer.groups
-        return F.conv2d(input.unsqueeze(-2), weight, bias, *geometry).squeeze(-2)
+        return _only_row(F.conv2d(input.unsqueeze(-2), weight, bias, *geometry))
 
     def _transposed(self, x: Tensor, weight: Tensor, bias: Tensor | None, size: list[int] | None) -> Tensor:
         layer = self.module
@@ -50,7 +52,32 @@ class PreparedLayer:
         if not self.weight.channels_last:
             return F.conv_transpose1d(x, weight, bias, layer.stride, layer.padding, extra, layer.groups, layer.dilation)
         geometry = (1, layer.stride[0]), (0, layer.padding[0]), (0, extra[0]), layer.groups, (1, layer.dilation[0])
-        return F.conv_transpose2d(x.unsqueeze(-2), weight, bias, *geometry).squeeze(-2)
+        return _only_row(F.conv_transpose2d(x.unsqueeze(-2), weight, bias, *geometry))
+
+
+class PreparedNorm:
+    """A `ChannelNorm` that leaves half precision as it is. The kernel takes its statistics in float32 regardless."""
+
+    def __init__(self, module: Any, network: str) -> None:
+        self.module = module
+        self.weight, self.bias = Weight(module, "weight", network), Weight(module, "bias", network)
+
+    @staticmethod
+    def can_replace(module: nn.Module) -> bool:
+        return type(module) is ChannelNorm and module.bias is not None
+
+    def forward(self, x: Tensor) -> Tensor:
+        norm, half = self.module, autocast_type(x.device)
+        if x.dtype != half:
+            return ChannelNorm.forward(norm, x)
+        weight, bias = self.weight.get(half), self.bias.get(half)
+        with full_precision(x.device):  # or autocast would widen x
+            return F.layer_norm(x.mT, norm.normalized_shape, weight, bias, norm.eps).mT
+
+
+def _only_row(image: Tensor) -> Tensor:
+    """`squeeze(-2)`, but no view to autograd. Changing a view in place costs its backward several copies."""
+    return torch.ops.aten._unsafe_view(image, (*image.shape[:-2], image.shape[-1]))
 
 
 def _skips_bias(module: nn.Module) -> bool:

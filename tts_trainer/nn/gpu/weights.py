@@ -4,7 +4,7 @@ The backward stays within the shard, so that the rounding does not depend on how
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any, cast
 
 import torch
@@ -102,8 +102,8 @@ class _Prepare(torch.autograd.Function):
         ctx.values, ctx.gains = values, gains = parameters[:count], parameters[count:]
         joined, rows = _joined(values), [len(item) for item in values]
         if gains:
-            joined, norms = torch._weight_norm_interface(joined.contiguous(), _joined(gains), 0)
-            ctx.norms = norms.split(rows)
+            ctx.joined_gains = _joined(gains).detach()
+            joined, ctx.norms = torch._weight_norm_interface(joined.contiguous(), ctx.joined_gains, 0)
         if channels_last:
             image = joined[:, :, None] if joined.ndim == 3 else joined
             joined = _copied(image.movedim(1, 3), dtype).movedim(3, 1)
@@ -121,8 +121,9 @@ class _Prepare(torch.autograd.Function):
             like, rows = ctx.values[0], [len(gradient) for gradient in reached.values()]
             joined = [_copied(_joined(list(reached.values())), like.dtype).view(-1, *like.shape[1:])]
             if ctx.gains:
-                saved = (_joined([own[place] for place in reached]) for own in (ctx.values, ctx.gains, ctx.norms))
-                joined = torch.ops.aten._weight_norm_interface_backward(*joined, *map(Tensor.contiguous, saved), 0)
+                saved = [_rows_of(reached, ctx.values, whole) for whole in (ctx.joined_gains, ctx.norms)]
+                values = _joined([ctx.values[place] for place in reached]).contiguous()
+                joined = torch.ops.aten._weight_norm_interface_backward(*joined, values, *saved, 0)
             for column, whole in enumerate(joined):
                 for place, piece in zip(reached, whole.split(rows), strict=True):
                     results[column * len(ctx.values) + place] = piece
@@ -131,6 +132,14 @@ class _Prepare(torch.autograd.Function):
 
 def _joined(tensors: Sequence[Tensor]) -> Tensor:
     return tensors[0] if len(tensors) == 1 else torch.cat(list(tensors))
+
+
+def _rows_of(places: Collection[int], members: Sequence[Tensor], whole: Tensor) -> Tensor:
+    """The rows of `whole` that belong to the members at `places`."""
+    if len(places) == len(members):
+        return whole
+    pieces = whole.split([len(member) for member in members])
+    return _joined([pieces[place] for place in places])
 
 
 def _copied(tensor: Tensor, dtype: torch.dtype) -> Tensor:
