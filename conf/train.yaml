@@ -14,12 +14,15 @@ seed: 1234
 run_dir: runs/${recipe}
 init_from: null  # weights to start from, with counters at zero; ignored on resume
 init_sample_rate: null  # run those weights at another rate than their own; a lower one lowers their pitch
+allow: []  # classes of your own that init_from may name, by their full names
+cpu_advice: null  # what a recipe for GPUs says when it starts on a CPU
 report: null  # where `check` writes its report
 listen: false  # whether `check` also compares each clip with its transcript, by the recognizer
 
 batch:
+  step_seconds: null  # padded audio in one step, which each model states; null is a shard for each device
   seconds: 120  # padded audio in one shard; auto measures at first start what the memory allows
-  shards: auto  # shards in one step: the device count at first start
+  shards: auto  # shards in one step: as many as make step_seconds
 
 trainer:
   accelerator: auto  # cuda if there is a GPU, else cpu
@@ -28,7 +31,9 @@ trainer:
   strategy: ddp  # ddp: a process for each device; dp: a thread for each
   precision: auto  # fp32, bf16, fp16 or fp64; auto is the fastest that the hardware has
   deterministic: false  # deterministic CUDA kernels: slower, and a resume is then exact
-  max_steps: 800000
+  budget: null  # the time that you have, such as 8h: the first start picks the steps that fill it
+  max_epochs: null  # passes over the corpus. A recipe's run ends at this or at max_steps, whichever comes first
+  max_steps: 800000  # if you give it, the recipe's max_epochs does not count
   schedule_steps: auto  # the steps that phases and schedules spread over: max_steps at first start
   max_time: null  # save and stop this long after the command began, such as 90m, 12h or 12:00:00
   validate_every_steps: null  # null validates at each save
@@ -36,21 +41,28 @@ trainer:
   max_skips: 5  # non-finite updates in a row that stop the run
   stall_seconds: 600  # a rank that is silent for this long counts as dead
   rehearse: true  # try the largest shard, every phase, validation and a save before a new run
-  compile: false  # torch.compile the largest networks
+  compile: false  # torch.compile the networks that the objective lists; it adds an hour to stall_seconds
+  graphs: auto  # replay shards as CUDA graphs; auto is off until they have run on a GPU; emulate checks them on a CPU
+  tf32: false  # let cuDNN round the inputs of float32 convolutions and LSTMs to 10 bits, which is faster
   cpu_kernels: auto  # faster convolutions on x86; auto is true unless the run has classes of your own
+  gpu_layers: auto  # on a GPU: weights prepared once a shard, and channels-last unless the run has classes of your own
   profile_steps: 0  # trace this many steps into run_dir/traces
   average_decay: null  # such as 0.999: the saved voice is then a running average of the weights
 
-optimizer:  # AdamW
+optimizer:
+  _target_: null  # AdamW, or a class such as torch.optim.SGD
+  options: {}  # its further arguments: +optimizer.options.momentum=0.9
   lr: 2.0e-4
   betas: [0.8, 0.99]
   eps: 1.0e-9
   weight_decay: 0.01
   clip_norm: 1000  # of each parameter group's gradient
   overrides: {}  # for a group or a part: +optimizer.overrides.discriminator.lr=1e-4
-  frozen: []  # parts that are not trained, such as [text_encoder]
+  frozen: []  # groups or parts that are not trained, such as [text_encoder]
 
 schedule:  # of the learning rate
+  _target_: null  # in place of shape and final: a function (step, steps) -> share of the rate, or a torch scheduler
+  options: {}  # its further arguments
   shape: exponential  # or cosine
   warmup: 0.0  # share of the run
   final: 0.15  # share of the first rate that is left at the end
@@ -67,3 +79,9 @@ log:
 callbacks: {}  # Lightning's, by any name: +callbacks.stop._target_=lightning.pytorch.callbacks.EarlyStopping
 
 synthesis: {}  # the voice's default options
+
+hydra:
+  output_subdir: null  # the run folder has its own config.yaml
+  sweep:  # where --multirun puts each run. Without a run_dir of yours, in runs/<recipe>_sweep
+    dir: ${run_dir}
+    subdir: ${hydra.job.override_dirname}

@@ -75,13 +75,25 @@ def test_every_recipe_composes_and_is_in_the_help(recipe, capsys):
         ("synthesise", "Did you mean 'synthesize'"),
         ("synthesize txt=Hi", "Did you mean 'text'"),
         ("synthesize text=Hello there", "Quote"),
-        ("--multirun seed=1,2", "one run a command"),
+        ("--sweep seed=1,2", "There is no option --sweep"),
+        ("seed=1,2", "--multirun"),
+        ("optimizer.lr=0,001", "optimizer.lr=0.001"),
+        ("batch.seconds=1e12", "at most 100,000"),
+        ("trainer.gradient_clip_val=1", "optimizer.clip_norm"),
+        ("+trainer.accumulate_grad_batches=2", "batch.shards"),
+        ("trainer.val_check_interval=9", "trainer.validate_every_steps"),
+        ("data.batch_size=16", "batch.step_seconds"),
+        ("ckpt_path=x.ckpt", "init_from="),
+        ("recipe=styletts2_ms decoder=hifigan", "another family"),
+        ("hydra.run.dir=a run_dir=b", "Give one of them"),
+        ("--multirun seed=1,-1", "at least 0"),
         ("check audio.hop_length=128", "Set audio.hop_length=256"),
         ("check +model.flow.layer=2", "Did you mean 'layers'"),
         ("check +model.speaker_count=3", "derived"),
     ],
 )
-def test_a_mistake_gets_its_fix_and_status_2(arguments, fix, capsys):
+def test_a_mistake_gets_its_fix_and_status_2(arguments, fix, capsys, monkeypatch, tmp_path):
+    monkeypatch.chdir(tmp_path)
     assert command(*arguments.split()) == 2
     assert fix in capsys.readouterr().err
 

@@ -4,170 +4,244 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import yaml
 from hydra import compose, initialize_config_dir
-from hydra.core.config_store import ConfigStore
 from hydra.core.global_hydra import GlobalHydra
-from hydra.errors import HydraException, MissingConfigException, OverrideParseException
-from omegaconf import DictConfig, OmegaConf
+from hydra.errors import HydraException
+from omegaconf import MISSING, DictConfig, OmegaConf, open_dict
 from omegaconf.errors import OmegaConfBaseException
 
 from tts_trainer.build import parse
-from tts_trainer.config.overrides import escaped, split_literals
-from tts_trainer.config.settings import TrainConfig
+from tts_trainer.config.mistakes import explain, keys_of, unknown_key
+from tts_trainer.config.origin import Origin, differing, leaves
+from tts_trainer.config.overrides import as_config_value, escaped, keys_set_by, split_literals
+from tts_trainer.config.recipes import GROUP, ROOT, Recipe, find_recipes, read_yaml, register_recipe, stored_config
+from tts_trainer.config.settings import LIGHTNING_KEYS, TrainConfig
 from tts_trainer.errors import ConfigError, suggest
 
+__all__ = ["ROOT", "find_recipes", "load_config", "load_task_config", "to_plain", "train_settings"]
+
 DEFAULT_RECIPE = "vits_ms"
-_PACKAGE = Path(__file__).resolve().parents[1]
-ROOT = _PACKAGE / "_bundled" if (_PACKAGE / "_bundled").is_dir() else _PACKAGE.parent  # a wheel, or a checkout
+RECORD = "tts_trainer"  # in a config's cache, which is copied and pickled with it
+FilePath = str | os.PathLike[str]
+
+
+@dataclass
+class Composition:
+    """A config with Hydra's own section, and how it came about."""
+
+    config: DictConfig
+    origin: Origin
+    hydra_overrides: list[str]  # those that Hydra was given
+    literals: dict[str, Any]  # those that went round it
+
+
+@dataclass
+class _Record:
+    arguments: tuple[FilePath | None, list[str], FilePath | None]  # of load_config
+    values: dict[str, Any]  # before the program changed any
+    origin: Origin
 
 
 def load_config(
-    recipe: str | os.PathLike[str] = DEFAULT_RECIPE,
-    overrides: Sequence[str] = (),
-    config_dir: str | os.PathLike[str] | None = None,
+    recipe: FilePath | None = None, overrides: Sequence[str] = (), config_dir: FilePath | None = None
 ) -> DictConfig:
     """The checked config of a run, which may be changed before `train` gets it.
 
-    `recipe` is a name or a YAML file. `config_dir` adds one's own `recipe/`, `model/` and other folders to conf/.
+    `recipe` is a name or a YAML file. Without one, it is that of the run in `run_dir`, or else vits_ms. `config_dir`
+    adds one's own `recipe/`, `model/` and other folders to conf/.
     """
-    literals, rest = split_literals(overrides)
-    folders = [ROOT / "conf", *([Path(config_dir).expanduser().resolve()] if config_dir else [])]
-    if not folders[-1].is_dir():
-        raise ConfigError(f"The config folder {folders[-1]} does not exist.")
-    name = _store_recipes(os.fspath(literals.pop("recipe", None) or recipe), folders[1:])
-    choices = [f"stored_recipe={name}", *(f'hydra.searchpath=["file://{folder.as_posix()}"]' for folder in folders[1:])]
-
-    # The size depends on the family and the corpus, and must be merged before the recipe: so compose twice.
-    draft = _compose("train", [*choices, *(item for item in rest if item.startswith("model="))], {})
-    size = _choose_size(draft, literals, folders)
-    sized = [f"sizes={draft.family}/{size}"] if size else []
-    config = _compose("train", [*choices, *sized, *rest], {**literals, "size": size}, recipe=name)
-    parse(TrainConfig, to_plain(config))
+    config = load_with_hydra(recipe, overrides, config_dir)
+    with open_dict(config):
+        del config["hydra"]
     return config
+
+
+def load_with_hydra(recipe: FilePath | None, overrides: Sequence[str], config_dir: FilePath | None) -> DictConfig:
+    composed = compose_run(recipe, overrides, config_dir)
+    try:
+        values = to_plain(composed.config)
+    except ConfigError as error:
+        if "Interpolation key" not in str(error) or not str(error).startswith(tuple(composed.origin.parts)):
+            raise
+        parts = " or ".join(composed.origin.parts.values())
+        raise ConfigError(f"{error} {parts} may be a part of another family than {composed.config.family}.") from error
+    _parse_run(values)
+    record = _Record((recipe, list(overrides), config_dir), values, composed.origin)
+    OmegaConf.get_cache(composed.config)[RECORD] = record
+    return composed.config
+
+
+def train_settings(config: DictConfig | Mapping[str, Any]) -> TrainConfig:
+    """The settings of a run, with the origin of their values. What a program changed counts as given."""
+    values = to_plain(config)
+    record = OmegaConf.get_cache(config).get(RECORD) if isinstance(config, DictConfig) else None
+    if not record:
+        return _parse_run(values)
+    edits = differing(record.values, values)
+    if "size" in edits and values["size"] is not None:  # a size is a set of values, which the other edits then change
+        recipe, overrides, config_dir = record.arguments
+        resized, edited = load_config(recipe, [*overrides, f"size={values['size']}"], config_dir), dict(leaves(values))
+        for key in {*edits} - {"size"} & {*edited}:
+            OmegaConf.update(resized, key, escaped(edited[key]), force_add=True)
+        values = to_plain(resized)
+    return replace(_parse_run(values), origin=replace(record.origin, given=[*record.origin.given, *edits]))
 
 
 def load_task_config(task: str, overrides: Sequence[str]) -> DictConfig:
     """The config of a verb that starts from a voice, and not from a recipe."""
     literals, rest = split_literals(overrides)
-    return _compose(task, rest, literals)
+    config = _compose(f"verbs/{task}", rest, literals)
+    with open_dict(config):
+        del config["hydra"]
+    return config
 
 
 def to_plain(config: DictConfig | Mapping[str, Any]) -> dict[str, Any]:
     if not isinstance(config, DictConfig):
         return dict(config)
     try:
-        plain: Any = OmegaConf.to_container(config, resolve=True)
+        sections = {
+            str(key): MISSING if OmegaConf.is_missing(config, key) else config[key] for key in config if key != "hydra"
+        }
+        return {
+            key: OmegaConf.to_container(value, resolve=True) if OmegaConf.is_config(value) else value
+            for key, value in sections.items()
+        }
     except OmegaConfBaseException as error:
         raise ConfigError(f"{error.full_key}: {str(error).splitlines()[0]}.") from error
-    return plain
 
 
-def find_recipes(folders: Sequence[Path] = ()) -> dict[str, Path]:
-    homes = [ROOT / "recipes", *(folder / name for folder in folders for name in ("recipe", "recipes"))]
-    return {path.stem: path for home in homes for path in sorted(home.glob("*.yaml"))}
+def compose_run(recipe: FilePath | None, overrides: Sequence[str], config_dir: FilePath | None) -> Composition:
+    literals, rest = split_literals(overrides)
+    folders = [ROOT / "conf", *([Path(config_dir).expanduser().resolve()] if config_dir else [])]
+    if not folders[-1].is_dir():
+        raise ConfigError(f"The config folder {folders[-1]} does not exist.")
+    named = literals.pop("recipe", None) or recipe
+    chosen = dict(filter(None, (_chosen_part(override, folders) for override in rest)))
+    given = [*literals, *(key for item in rest if not _chosen_part(item, folders) for key in keys_set_by(item))]
+    found = register_recipe(os.fspath(named or _recipe_of_run(literals)), folders[1:], [*given, *chosen])
+    search = [f'hydra.searchpath=["file://{folder.as_posix()}"]' for folder in folders[1:]]
+    choices = [f"{GROUP}={found.name}", *search]
+
+    if found.is_stored:
+        size = literals.pop("size", None)
+        config = _compose("train", [*choices, *rest], literals)
+        if size not in (None, "auto") and config.size not in (None, size):
+            raise ConfigError(f"That run has the size {config.size}. For another, name a recipe and a new run_dir.")
+    else:
+        # The size depends on the family and the corpus, and must be merged before the recipe: so compose twice.
+        deciding = [item for item in rest if _chosen_part(item, folders) or "data.path" in keys_set_by(item)]
+        draft = _compose("train", [*choices, *deciding], {})
+        if size := _choose_size(draft, literals, folders):
+            choices.append(f"sizes={draft.family}/{size}")
+        literals["size"] = size
+        config = _compose("train", [*choices, *rest], literals)
+        OmegaConf.update(config, "recipe", found.name, force_add=True)
+    origin = _origin(config, found, given, chosen, folders, whole=found.is_stored and bool(named))
+    _follow_hydra_run_dir(config, origin)
+    return Composition(config, origin, [*choices, *rest], literals)
 
 
-def _store_recipes(chosen: str, folders: Sequence[Path]) -> str:
-    """Put every recipe in one group of the store, so that any may inherit from any, and none needs a package line."""
-    recipes = find_recipes(folders)
-    if chosen.endswith((".yaml", ".yml")):
-        path = Path(chosen).expanduser()
-        chosen = re.sub(r"[^\w-]", "_", path.stem, flags=re.ASCII)
-        if chosen in recipes and recipes[chosen].resolve() != path.resolve():
-            chosen += "_own"  # it may inherit from its namesake
-        recipes[chosen] = path
-    if chosen not in recipes:
-        raise ConfigError(f"There is no recipe {chosen!r}. {suggest(chosen, recipes)}")
-    for name, path in recipes.items():
-        try:
-            node = OmegaConf.load(path)
-        except (OSError, UnicodeDecodeError, yaml.YAMLError, OmegaConfBaseException) as error:
-            raise ConfigError(f"The recipe {path} cannot be read: {error}") from error
-        if not isinstance(node, DictConfig):
-            raise ConfigError(f"The recipe {path} must hold keys and values, not a list.")
-        if "defaults" in node and "_self_" not in node.defaults:
-            overriding = [isinstance(item, DictConfig) and "override " in str(item) for item in node.defaults]
-            node.defaults.insert([*overriding, True].index(True), "_self_")
-        ConfigStore.instance().store(name, node, group="stored_recipe", package="_global_")
-    return chosen
+def _parse_run(values: Mapping[str, Any]) -> TrainConfig:
+    for key, _ in leaves({key: value for key, value in values.items() if key not in ("callbacks", "logger")}):
+        if not key.startswith(("model.", "objective.")) and (hint := LIGHTNING_KEYS.get(key.rpartition(".")[2])):
+            raise ConfigError(f"Unknown key {key}. {hint}")
+    return parse(TrainConfig, values)
+
+
+def _recipe_of_run(literals: Mapping[str, Any]) -> FilePath:
+    """The config of the run in run_dir, if there is one."""
+    folder = OmegaConf.select(
+        OmegaConf.create({"dir": literals.get("run_dir")}), "dir", throw_on_resolution_failure=False
+    )
+    path = Path(os.path.expanduser(folder or "")) / "config.yaml"  # noqa: PTH111 (Path's raises for an unknown user)
+    return path if folder and stored_config(path) else DEFAULT_RECIPE
+
+
+def _chosen_part(override: str, folders: Sequence[Path]) -> tuple[str, str] | None:
+    """The group and the option, if the override chooses from a folder, as decoder=istft does."""
+    key, _, option = override.lstrip("+~").partition("=")
+    is_group = not key.startswith("hydra") and any((folder / key.partition("@")[0]).is_dir() for folder in folders)
+    return (key, option) if is_group and not option.startswith("{") else None
 
 
 def _choose_size(draft: DictConfig, literals: Mapping[str, Any], folders: Sequence[Path]) -> str | None:
     sizes = sorted({path.stem for folder in folders for path in (folder / "sizes" / draft.family).glob("*.yaml")})
     size = literals.get("size") or draft.size
     if size in ("auto", None):
-        size = "tiny" if literals.get("data.path", draft.data.path) is None else "base"
+        has_corpus = literals["data.path"] if "data.path" in literals else to_plain(draft.data)["path"]
+        size = "tiny" if has_corpus is None else "base"
         return size if size in sizes else None
     if size not in sizes:
         raise ConfigError(f"The {draft.family} family has no size {size!r}. {suggest(str(size), sizes)}")
     return str(size)
 
 
-def _compose(task: str, overrides: Sequence[str], literals: Mapping[str, Any], **added: str) -> DictConfig:
-    with _own_hydra():
+def _origin(
+    config: DictConfig, recipe: Recipe, given: list[str], chosen: dict[str, str], folders: Sequence[Path], whole: bool
+) -> Origin:
+    written: dict[str, Any] = {}
+    own_parts = [
+        (group, path)
+        for group, option in config.hydra.runtime.choices.items()
+        for folder in folders[1:]
+        if (path := folder / group / f"{option}.yaml").is_file()
+    ]
+    for group, path in [*own_parts, *(("", path) for path in recipe.own_files)]:
+        contents, section = read_yaml(path), group and _section(group, path)
+        choices = [entry for entry in contents.pop("defaults", None) or () if isinstance(entry, dict)]
+        chosen = {key.split()[-1].lstrip("/"): str(item) for entry in choices for key, item in entry.items()} | chosen
+        written |= leaves(contents, section and f"{section}.")
+    parts = {
+        _section(group, *(folder / group / f"{option}.yaml" for folder in folders)) or "family": option
+        for group, option in chosen.items()
+    }
+    return Origin(given, None if recipe.is_stored else written, parts, whole)
+
+
+def _section(group: str, *files: Path) -> str:
+    """Where a group's file puts its keys. Empty for the top of the config."""
+    text = next((path.read_text(encoding="utf-8") for path in files if path.is_file()), "")
+    header = re.search(r"^# *@package +(\S+)", text, re.MULTILINE)
+    return header[1].removeprefix("_global_").lstrip(".") if header else group.replace("/", ".")
+
+
+def _follow_hydra_run_dir(config: DictConfig, origin: Origin) -> None:
+    if config.hydra.job.chdir:
+        raise ConfigError("hydra.job.chdir is not supported: a run's paths start from the working folder.")
+    if origin.names("hydra.run.dir"):
+        if "run_dir" in origin.given and config.hydra.run.dir != config.run_dir:
+            raise ConfigError("hydra.run.dir and run_dir both name the run's folder. Give one of them.")
+        config.run_dir = escaped(str(config.hydra.run.dir))
+        origin.given.append("run_dir")
+
+
+def _compose(task: str, overrides: Sequence[str], literals: Mapping[str, Any]) -> DictConfig:
+    with own_hydra():
         try:
-            config = compose(task, list(overrides))
+            config = compose(task, list(overrides), return_hydra_config=True)
         except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
-            raise ConfigError(_explain(error, task, overrides)) from error
+            raise ConfigError(explain(error, overrides, lambda earlier: compose(task, list(earlier)))) from error
+    known = keys_of(config) if literals else []
     for key, value in literals.items():
-        if key not in _keys(config):
-            raise ConfigError(_unknown_key(key, config))
-        OmegaConf.update(config, key, escaped(value), merge=False)
-    for key, value in added.items():
-        OmegaConf.update(config, key, value, force_add=True)
+        if key not in known:
+            raise ConfigError(unknown_key(key, config))
+        OmegaConf.update(config, key, as_config_value(key, value), merge=False)
     return config
 
 
 @contextmanager
-def _own_hydra() -> Iterator[None]:
+def own_hydra() -> Iterator[None]:
     """Compose from conf/, even inside somebody else's Hydra application."""
     theirs = GlobalHydra.instance().hydra
     GlobalHydra.instance().clear()
     try:
-        with initialize_config_dir(os.fspath(ROOT / "conf"), version_base="1.3"):
+        with initialize_config_dir(os.fspath(ROOT / "conf"), job_name="tts_trainer", version_base="1.3"):
             yield
     finally:
         GlobalHydra.instance().hydra = theirs
-
-
-def _explain(error: Exception, task: str, overrides: Sequence[str]) -> str:
-    first_line = str(error).strip().splitlines()[0]
-    if isinstance(error, OverrideParseException):
-        return f"The override {error.override!r} cannot be read: {first_line}. Write key=value, and a list as [a,b]."
-    if isinstance(error, MissingConfigException) and error.options:
-        group, _, name = (error.missing_cfg_file or "").rpartition("/")
-        return f"There is no {group} {name!r}. {suggest(name, error.options)}"
-    if found := re.match(r"Could not override '(.+?)'", first_line):
-        keys = [override.partition("=")[0] for override in overrides]
-        if found[1] in keys:
-            key = getattr(error.__cause__, "full_key", None) or found[1]  # it may lie within a {dictionary}
-            key = key if key.startswith(f"{found[1]}.") else found[1]
-            return _unknown_key(key, compose(task, list(overrides[: keys.index(found[1])])))
-    if found := re.match(r"Ambiguous value for argument '(.+?)=(.*)'", first_line):
-        return f"Write a list in brackets: {found[1]}=[{found[2]}]. Sweeps are not supported."
-    return f"The config cannot be composed: {first_line}" + (f" ({error.__cause__})" if error.__cause__ else "")
-
-
-def _unknown_key(key: str, config: DictConfig) -> str:
-    keys = _keys(config)
-    section, _, name = key.rpartition(".")
-    if key.startswith("optimizer.overrides."):
-        return f"To add {key}, begin the override with a plus: +{key}=..."
-    if elsewhere := [known for known in keys if known.rpartition(".")[2] == name]:
-        return f"Unknown key {key}. Did you mean {' or '.join(elsewhere[:3])}?"
-    siblings = [known for known in keys if known.rpartition(".")[0] == section]
-    return f"Unknown key {key}. {suggest(key, siblings or keys, most=20 if siblings else 0)}"
-
-
-def _keys(config: DictConfig) -> list[str]:
-    def walk(node: Any, prefix: str) -> Iterator[str]:
-        for key, value in node.items():
-            yield f"{prefix}{key}"
-            if isinstance(value, dict):
-                yield from walk(value, f"{prefix}{key}.")
-
-    return list(walk(OmegaConf.to_container(config), ""))

@@ -2,18 +2,24 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from hydra.errors import HydraException
 
+from tts_trainer.config.origin import leaves
 from tts_trainer.errors import ConfigError
 
 LIST_KEYS = {"data.path", "data.speakers", "data.without_speakers"}
+# In these, ${...} is an interpolation, as in ${oc.env:SCRATCH}/runs. In the other literal keys it is text.
+INTERPOLATED_KEYS = {
+    *("run_dir", "init_from", "report", "text.lexicon"),
+    *("data.path", "data.audio_root", "data.extra_texts", "data.cache_dir", "data.validation_path"),
+}
 LITERAL_KEYS = {
-    *("recipe", "size", "run_dir", "init_from", "report"),
-    *("data.audio_root", "data.extra_texts", "data.cache_dir", "text.language", "data.validation_path", *LIST_KEYS),
+    *("recipe", "size", "text.language", "language", "lexicon", *LIST_KEYS, *INTERPOLATED_KEYS),
     *("voice", "text", "text_file", "speaker", "out", "source", "source_speaker", "reference", "recognizer"),
 }
 
@@ -32,10 +38,27 @@ def split_literals(overrides: Sequence[str]) -> tuple[dict[str, Any], list[str]]
     return literals, rest
 
 
+def keys_set_by(override: str) -> list[str]:
+    """Its key or, for a {dictionary}, the keys within."""
+    key, _, value = override.lstrip("+~").partition("=")
+    with suppress(HydraException):  # composing reports it
+        if value.startswith("{") and isinstance(
+            node := OverridesParser.create().parse_override(override).value(), dict
+        ):
+            return [name for name, _ in leaves(node, f"{key}.")] or [key]
+    return [key]
+
+
+def as_config_value(key: str, value: Any) -> Any:
+    return value if key in INTERPOLATED_KEYS else escaped(value)
+
+
 def escaped(value: Any) -> Any:
     """The value as OmegaConf must hold it, so that it takes no ${...} for an interpolation."""
     if isinstance(value, list):
         return [escaped(item) for item in value]
+    if isinstance(value, dict):
+        return {key: escaped(item) for key, item in value.items()}
     return re.sub(r"(\\*)\$\{", r"\1\1\\${", value) if isinstance(value, str) else value
 
 

@@ -1,15 +1,20 @@
-"""The keys of a training config, with their types and ranges. Their defaults and meanings are in conf/."""
+"""The keys of a training config, with their types and ranges. Their defaults and meanings are in conf/.
+
+A default in this file serves runs that were stored before the key existed, so it gives the earlier behaviour.
+"""
 
 import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal
 
+from tts_trainer.config.origin import Origin
 from tts_trainer.data.settings import DataSettings
 from tts_trainer.errors import suggest
 from tts_trainer.text.settings import TextSettings
 
 Auto = Literal["auto"]
+COMPILE_SECONDS = 3600
 PRECISIONS = ("auto", "fp32", "bf16", "fp16", "fp64")
 LIGHTNING_PRECISIONS = {
     **dict.fromkeys(["32", "32-true", "float32"], "fp32"),
@@ -17,6 +22,24 @@ LIGHTNING_PRECISIONS = {
     **dict.fromkeys(["16", "16-mixed", "float16"], "fp16"),
     **dict.fromkeys(["bf16-mixed", "bfloat16"], "bf16"),
 }
+LIGHTNING_KEYS = {
+    "gradient_clip_val": "Here it is optimizer.clip_norm.",
+    "accumulate_grad_batches": "Here it is batch.shards: shards beyond the device count are accumulated.",
+    "val_check_interval": "Here it is trainer.validate_every_steps.",
+    "check_val_every_n_epoch": "Here it is trainer.validate_every_steps.",
+    "log_every_n_steps": "Here it is log.every_steps.",
+    "batch_size": "A batch is seconds of audio here: batch.step_seconds for a step, and batch.seconds for a device.",
+    "ckpt_path": "run_dir=FOLDER resumes a run, and init_from=CHECKPOINT starts a new one from its weights.",
+    "default_root_dir": "Here it is run_dir.",
+    "num_workers": "Here it is data.workers.",
+}
+# A later command on the same run does not inherit these.
+FOR_ONE_COMMAND = {
+    **dict.fromkeys(["report", "trainer.max_time"], None),
+    **dict.fromkeys(["listen", "data.accept_changes"], False),
+    "trainer.profile_steps": 0,
+}
+MOST_SECONDS = 100_000  # in a shard or a step
 
 
 def require_at_least(settings: object, least: float, *names: str, exclusive: bool = False) -> None:
@@ -56,6 +79,16 @@ class TrainerSettings:
     average_decay: float | None
     cpu_kernels: bool | Auto = "auto"
     validate_every_steps: int | None = None
+    gpu_layers: bool | Auto = False
+    max_epochs: float | None = None
+    budget: float | str | None = None
+    graphs: bool | Literal["auto", "emulate"] = False
+    tf32: bool = True
+
+    @property
+    def stall_limit(self) -> float:
+        """Seconds. A rank that waits for another's compilation is silent, and its collective must not time out."""
+        return self.stall_seconds + COMPILE_SECONDS * self.compile
 
     def __post_init__(self) -> None:
         require_at_least(self, 1, "devices", "num_nodes", "max_steps", "schedule_steps", "max_skips", "stall_seconds")
@@ -72,15 +105,22 @@ class TrainerSettings:
             raise ValueError(f"there is no precision {self.precision!r}. {suggest(self.precision, PRECISIONS)}")
         if self.max_time is not None:
             self.max_time = parse_seconds(self.max_time)
+        if self.budget is not None:
+            self.budget = parse_seconds(self.budget)
+        require_at_least(self, 0, "max_epochs", "budget", exclusive=True)
 
 
 @dataclass
 class BatchSettings:
     seconds: float | Auto
     shards: int | Auto
+    step_seconds: float | None = None
 
     def __post_init__(self) -> None:
-        require_at_least(self, 0, "seconds", "shards", exclusive=True)
+        require_at_least(self, 0, "seconds", "shards", "step_seconds", exclusive=True)
+        for name in ("seconds", "step_seconds"):
+            if isinstance(seconds := getattr(self, name), float) and seconds > MOST_SECONDS:
+                raise ValueError(f"{name} is seconds of audio, at most {MOST_SECONDS:,}, not {seconds:g}")
 
 
 @dataclass
@@ -107,6 +147,8 @@ class OptimizerSettings:
     clip_norm: float | None
     overrides: dict[str, OptimizerOverride]
     frozen: list[str]
+    _target_: str | None = None
+    options: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         OptimizerOverride(self.lr, self.betas, self.eps, self.weight_decay)
@@ -118,6 +160,8 @@ class ScheduleSettings:
     shape: Literal["exponential", "cosine"]
     warmup: float
     final: float
+    _target_: str | None = None
+    options: dict[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
         require_at_least(self, 0, "final", exclusive=True)
@@ -173,6 +217,9 @@ class TrainConfig:
     logger: dict[str, dict[str, Any] | None] = field(
         default_factory=lambda: {"tensorboard": {"_target_": "tts_trainer.engine.loop.board.Board"}}
     )
+    allow: list[str] = field(default_factory=list)
+    cpu_advice: str | None = None
+    origin: Origin = field(default_factory=Origin)
 
     def __post_init__(self) -> None:
         require_at_least(self, 0, "seed")

@@ -1,32 +1,43 @@
-"""What may differ between a run's stored config and the command that resumes it."""
+"""The config of a resumed run: the stored one, with what the user has changed and may change."""
 
 import logging
-from collections.abc import Iterator, Mapping
+import os
+import shlex
+from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
-from tts_trainer.config.settings import TrainConfig
+from tts_trainer.build import parse
+from tts_trainer.config.origin import differing, leaves, within
+from tts_trainer.config.settings import FOR_ONE_COMMAND, TrainConfig
 from tts_trainer.errors import ConfigError
 
 logger = logging.getLogger(__name__)
 
-IGNORED = ("run_dir", "init_from", "report", "listen", "recognizer", "recipe")
+IGNORED = (  # no part of what a run is
+    *("run_dir", "init_from", "allow", "report", "listen", "recognizer", "recipe", "cpu_advice", "origin"),
+    "text.lexicon",  # the corpus's own check guards it
+)
 # These say how or where the run goes on, or can change from one step to the next. The corpus has its own check.
 APPLIED = (
     *("trainer.*", "checkpoint.*", "log.*", "data.*", "optimizer.*", "schedule.*", "synthesis.*"),
-    *("callbacks.*", "logger.*"),
-    *("*.weights.*", "*.recompute"),
+    *("*.weights.*", "*.recompute", "callbacks.*", "logger.*"),
 )
-FIXED = ("trainer.precision", "trainer.schedule_steps", "data.loudness")  # as is every key that is not applied
+SPENT = ("trainer.budget", "trainer.max_epochs", "batch.step_seconds")  # a first start turns them into other keys
+# These cannot change, nor can any key that is not applied.
+FIXED = ("trainer.precision", "trainer.schedule_steps", "data.loudness", "optimizer._target_", *SPENT)
+ARCHITECTURE = ("family", "size", "audio", "model", "objective")
+INHERITED = ("size", "audio", "model", "text.frontend", "text.convention")  # from init_from
 ABSENT = "unset"
+SHOWN = 8
 
 
 def settle(config: TrainConfig, stored: Mapping[str, Any] | None, devices: int, precision: str) -> TrainConfig:
     """Replace `auto` in the keys that a first start stores: from the run if there is one, else from the machine."""
     first_start: dict[str, Any] = {
-        "batch": {"shards": devices, "seconds": "auto"},
-        "trainer": {"precision": precision, "schedule_steps": config.trainer.max_steps},
+        "batch": {"shards": "auto" if config.batch.step_seconds else devices, "seconds": "auto"},
+        "trainer": {"precision": precision, "schedule_steps": "auto"},
     }
     sections = {}
     for name, keys in first_start.items():
@@ -35,25 +46,68 @@ def settle(config: TrainConfig, stored: Mapping[str, Any] | None, devices: int, 
     return replace(config, **sections)
 
 
-def reconcile(config: TrainConfig, stored: Mapping[str, Any]) -> None:
+def stated_by_user(config: TrainConfig, stored: Mapping[str, Any]) -> Callable[[str], bool]:
+    """Returns a test of whether the value of a key in `config` replaces the stored one."""
+    origin, earlier, known = config.origin, stored.get("origin", {}), dict(leaves(stored))
+    named = [*origin.given, *FOR_ONE_COMMAND, "run_dir"]
+    if origin.written is not None:
+        before = earlier.get("written") or {}
+        named += [key for key in differing(before, origin.written) if key in origin.written or key in known]
+    # A choice of parts states whole sections, but not their keys that are newer than the run.
+    sections = [name for name, option in origin.parts.items() if earlier.get("parts", {}).get(name) != option]
+    sections += ARCHITECTURE if config.recipe != stored["recipe"] else ()
+    inherited = INHERITED if stored["init_from"] and stored["size"] is None else ()
+
+    def is_stated(key: str) -> bool:
+        if within(key, ["init_from", *inherited]):
+            return False
+        implied = (origin.whole or within(key, sections)) and key not in SPENT and (key in known or _may_change(key))
+        return implied or within(key, named)
+
+    return is_stated
+
+
+def with_stored(config: TrainConfig, stored: Mapping[str, Any]) -> TrainConfig:
+    """Returns the stored config with the user's changes. A key that is newer than the run keeps the old behaviour."""
+    is_stated, asked = stated_by_user(config, stored), asdict(config)
+    merged = parse(TrainConfig, _merged(_completed(stored), asked, is_stated))
+    earlier = stored.get("origin", {})
+    written = earlier.get("written") if config.origin.written is None else config.origin.written
+    origin = replace(config.origin, written=written, parts=earlier.get("parts", {}) | config.origin.parts)
+
+    today, unremarkable = dict(leaves(asked)), [*IGNORED, *INHERITED, *SPENT, "trainer.max_steps"]
+    kept = [
+        f"{key}={value} (not {today[key]})"
+        for key, value in leaves(stored)
+        if today.get(key, value) not in (value, "auto") and not is_stated(key) and not within(key, unremarkable)
+    ]
+    if kept:
+        logger.info("As stored with the run: %s.", ", ".join([*kept[:SHOWN], *["..."][: len(kept) > SHOWN]]))
+    return replace(merged, origin=origin)
+
+
+def reconcile(config: TrainConfig, stored: Mapping[str, Any], finished: bool = False) -> None:
     """Say what changed, and refuse what would make it another run."""
-    before, now = dict(_leaves(stored)), dict(_leaves(asdict(config)))
-    applied, refused = [], []
-    for key in {**before, **now}:
-        old, new = before.get(key, ABSENT), now.get(key, ABSENT)
-        if old == new or key in IGNORED:
-            continue
-        if key not in FIXED and any(fnmatchcase(key, pattern) for pattern in APPLIED):
-            applied.append(f"{key}: {old} -> {new}")
-        elif key in before:  # a key that the run never had comes from a later release, whose default is harmless
-            refused.append(f"{key}: {old} -> {new}")
-    if refused:
-        shown = "".join(f"\n  {change}" for change in refused[:8])
-        rest = f"\n  and {len(refused) - 8} more" if len(refused) > 8 else ""
-        raise ConfigError(
-            f"These settings cannot change within a run:{shown}{rest}\n{advice_on_resuming(config, 'them')}"
-        )
-    for change in applied:
+    before, now = _completed(stored), asdict(config)
+    old, new = dict(leaves(before)), dict(leaves(now))
+    changes = {
+        key: f"{key}: {old.get(key, ABSENT)} -> {new.get(key, ABSENT)}"
+        for key in differing(before, now)
+        if not within(key, [*IGNORED, *FOR_ONE_COMMAND])
+    }
+    if refused := [change for key, change in changes.items() if not _may_change(key)]:
+        shown = "".join(f"\n  {change}" for change in refused[:SHOWN])
+        rest = f"\n  and {len(refused) - SHOWN} more" if len(refused) > SHOWN else ""
+        advice = advice_on_resuming(config, "them")
+        if lengths := [f"{key}={new[key]:g}" for key in SPENT[:2] if key in changes and new[key]]:
+            advice = (
+                "The first start spread the schedule over the run's length. trainer.max_steps goes on past its end, "
+                f"and trainer.max_time limits one command. For a new length: {rerun_command(config, lengths[0])}"
+            )
+        raise ConfigError(f"These settings cannot change within a run:{shown}{rest}\n{advice}")
+    if finished and changes:
+        logger.warning("The run is finished, so these changes train nothing: %s.", "; ".join(changes.values()))
+    for change in () if finished else changes.values():
         logger.info("Changed since the checkpoint, and applied: %s", change)
 
 
@@ -64,9 +118,31 @@ def advice_on_resuming(config: TrainConfig, what: str) -> str:
     )
 
 
-def _leaves(node: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in node.items():
-        if isinstance(value, Mapping):
-            yield from _leaves(value, f"{prefix}{key}.")
-        else:
-            yield f"{prefix}{key}", value
+def rerun_command(config: TrainConfig, length: str) -> str:
+    """The command that trains this run again from its start, with a schedule of another length."""
+    folder = config.run_path
+    words = [f"recipe={folder / 'config.yaml'}", f"run_dir={os.path.normpath(folder)}_full", length]
+    return f"python -m tts_trainer {shlex.join(words)}"
+
+
+def _may_change(key: str) -> bool:
+    return key not in FIXED and any(fnmatchcase(key, pattern) for pattern in APPLIED)
+
+
+def _completed(stored: Mapping[str, Any]) -> dict[str, Any]:
+    return asdict(parse(TrainConfig, stored))
+
+
+def _merged(
+    stored: Mapping[str, Any], asked: Mapping[str, Any], is_stated: Callable[[str], bool], prefix: str = ""
+) -> dict[str, Any]:
+    merged = {}
+    for name in {**stored, **asked}:
+        key, both = f"{prefix}{name}", [side[name] for side in (stored, asked) if name in side]
+        if len(both) == 2 and all(isinstance(value, Mapping) for value in both):
+            merged[name] = _merged(stored[name], asked[name], is_stated, f"{key}.")
+            continue
+        keys = [inner for value in both for inner, _ in leaves({key: value})]
+        if name in (source := asked if any(map(is_stated, [key, *keys])) else stored):
+            merged[name] = source[name]
+    return merged

@@ -1,0 +1,114 @@
+"""The batch and the length that a new run chooses, and what it says of them."""
+
+import re
+import shlex
+import time
+from types import SimpleNamespace
+
+import pytest
+import torch
+
+from tests.engine.conftest import TOY
+from tests.support import command
+from tts_trainer import load_config, train
+from tts_trainer.engine.startup import length, rehearsal, sizing, timing
+from tts_trainer.engine.step.stepper import Stepper
+from tts_trainer.errors import ConfigError
+
+
+def last_checkpoint(run):
+    return torch.load(max(run.glob("checkpoints/*.ckpt")), weights_only=True)
+
+
+@pytest.fixture
+def start_toy(run_dir, spoken_corpus, capsys):
+    """Like `train_toy`, but it gives no length. Returns the stored config and what was printed."""
+
+    def run(*overrides):
+        common = [f"data.path={spoken_corpus}", f"run_dir={run_dir}", "data.workers=0", "log.sample_speakers=0"]
+        train(load_config("toy", [*common, "logger=none", *overrides], TOY))
+        return last_checkpoint(run_dir)["config"], "".join(capsys.readouterr())
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("overrides", "seconds", "shards"),
+    [
+        ("batch.step_seconds=48 batch.seconds=12", 12, 4),
+        ("batch.step_seconds=48 batch.seconds=12 batch.shards=2", 12, 2),
+        ("batch.step_seconds=12 batch.seconds=auto batch.shards=3", 4, 3),
+        ("batch.step_seconds=12 batch.seconds=auto", 4, 3),  # the memory takes 5 s
+        ("batch.step_seconds=12 batch.seconds=auto trainer.strategy=dp trainer.devices=2", 3, 4),
+    ],
+)
+def test_the_step_is_cut_into_shards_that_fit(start_toy, monkeypatch, overrides, seconds, shards):
+    largest_fitting = sizing.largest_fitting
+    monkeypatch.setattr(sizing, "largest_fitting", lambda _, __, *sizes: largest_fitting(float, 5, *sizes))
+    batch = start_toy("trainer.max_steps=1", *overrides.split())[0]["batch"]
+    assert (batch["seconds"], batch["shards"]) == (seconds, shards)
+
+
+def test_the_length_follows_the_corpus(start_toy):
+    config, output = start_toy("trainer.max_epochs=3")
+    epoch = float(re.search(r"3\.0 passes over the corpus, each of ([\d.]+) steps", output)[1])
+    assert config["trainer"]["max_steps"] == config["trainer"]["schedule_steps"] == 3 * epoch
+    assert re.search(r"time +roughly [\d.]+ s", output)
+
+
+def test_a_budget_is_filled_by_the_speed_of_each_phase(start_toy, monkeypatch):
+    """On a clock that only steps move: 0.1 s in the first phase, and 0.5 s in the second."""
+    clock, step = SimpleNamespace(now=time.time()), Stepper.step
+    fake_time = SimpleNamespace(time=lambda: clock.now, monotonic=lambda: clock.now)
+
+    def timed(self, loaded):
+        clock.now += 0.1 if self.timeline.phase_at(loaded.step).name == "alone" else 0.5
+        return step(self, loaded)
+
+    monkeypatch.setattr(Stepper, "step", timed)
+    for module in (length, rehearsal, timing):
+        monkeypatch.setattr(module, "time", fake_time)
+    began = clock.now
+    config, _ = start_toy("trainer.budget=1m")
+    assert clock.now - began == pytest.approx(60, rel=0.15)
+    assert config["trainer"]["max_steps"] == config["trainer"]["schedule_steps"] > 100
+
+    assert f"Finished at step {config['trainer']['max_steps']}." in start_toy("trainer.budget=1m")[1]
+    with pytest.raises(ConfigError, match=r"For a new length: .* trainer\.budget=7200"):
+        start_toy("trainer.budget=2h")
+
+
+def test_a_budget_that_is_too_short_says_so_and_still_visits_each_phase(start_toy):
+    config, output = start_toy("trainer.budget=0.001s")
+    assert config["trainer"]["max_steps"] == 2 and "trainer.budget is too short" in output
+
+
+def test_going_far_past_a_trial_gives_a_command_that_does_it_properly(start_toy, run_dir):
+    start_toy("trainer.max_steps=4", "trainer.max_restarts=0")
+    assert "schedule_steps" not in start_toy("trainer.max_steps=6")[1]
+    _, output = start_toy("trainer.max_steps=16")
+    assert "covers only 4 of its 16 steps: alone has 1, criticised has 3" in output
+    assert command(*shlex.split(re.search(r"start again:\s+python -m tts_trainer (.*)", output)[1])) == 0
+    assert last_checkpoint(run_dir.with_name("run_full"))["config"]["trainer"]["schedule_steps"] == 16
+
+
+def test_the_phase_that_is_never_reached_is_named(spoken_corpus, run_dir, capsys):
+    words = [f"data.path={spoken_corpus}", f"run_dir={run_dir}", "size=tiny", "batch.seconds=3", "batch.shards=1"]
+    short = ["trainer.max_steps=1", "trainer.schedule_steps=100", "trainer.rehearse=false", "data.workers=0"]
+    train(load_config("styletts2_ms", [*words, *short]))
+    output = "".join(capsys.readouterr())
+    assert "ends before its phase acoustic begins" in output
+    assert "cannot change in aligner (steps 1 to 1)" in output
+
+
+def test_a_recipe_for_gpus_says_what_suits_a_cpu_before_it_reads_the_corpus(tmp_path, capsys):
+    words = [
+        f"data.path={tmp_path}/none",
+        f"run_dir={tmp_path}/run",
+        "trainer.accelerator=cpu",
+        "trainer.max_restarts=0",
+    ]
+    assert command("recipe=vits_ms", *words) == 2
+    assert "size=tiny" in capsys.readouterr().err
+    assert command("recipe=vits_ms", "size=tiny", *words) == 2
+    assert "meant for a GPU" not in capsys.readouterr().err

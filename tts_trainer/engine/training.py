@@ -1,0 +1,141 @@
+"""The engine's entry: decide which processes do the work, and start them. Each goes on in `startup.assembly`."""
+
+import logging
+import os
+import sys
+import time
+from collections.abc import Sequence
+from contextlib import ExitStack, nullcontext
+from dataclasses import asdict, replace
+from functools import partial
+from multiprocessing.spawn import import_main_path
+from pathlib import Path
+from types import TracebackType
+from typing import TYPE_CHECKING
+
+from tts_trainer.build import parse
+from tts_trainer.config.recipes import stored_config
+from tts_trainer.config.settings import TrainConfig, TrainerSettings
+from tts_trainer.console import log_to, show_messages, working_on
+from tts_trainer.engine.devices.cluster import Placement, device_count, gpu_count, outer_placement
+from tts_trainer.engine.launch.faults import disk_errors_explained, likely_cause, memory_report
+from tts_trainer.engine.launch.status import Heartbeat
+from tts_trainer.engine.launch.supervisor import Supervisor
+from tts_trainer.engine.startup.resume import stated_by_user
+from tts_trainer.engine.state.run_folder import RunFolder
+from tts_trainer.errors import ConfigError
+from tts_trainer.install import preload, require_torch_pair
+
+if TYPE_CHECKING:
+    from lightning.pytorch import Callback
+
+TRAINING = "tts_trainer.engine.startup.assembly"  # imported late: it is slow, and a supervisor may never need it
+LOADING = "loading torch and Lightning"
+LAUNCH_KEYS = ("accelerator", "devices", "num_nodes", "strategy", "max_restarts", "stall_seconds", "compile")
+
+
+def run_training(settings: TrainConfig, callbacks: Sequence["Callback"] = (), as_command: bool = False) -> None:
+    """`tasks.train.train` describes the arguments."""
+    began, folder = time.time(), RunFolder(settings.run_path)
+    settings = _with_stored_launch(settings, folder)
+    trainer = settings.trainer
+    outer = outer_placement(trainer)
+    placement = outer or Placement()
+    ranks = device_count(trainer) if outer is None and trainer.strategy == "ddp" else 1
+    if ranks > 1 and any(type(callback).__module__ == "__main__" for callback in callbacks):
+        raise ConfigError("Ranks cannot import a callback from your script. Move its class to a module of its own.")
+    show_messages(logging.ERROR if placement.rank else logging.INFO)
+
+    with disk_errors_explained(), ExitStack() as stack:
+        if placement.rank == 0:
+            stack.enter_context(folder.claimed())
+            stack.enter_context(log_to(folder.log))
+        if ranks > 1 or (as_command and outer is None and trainer.max_restarts):
+            job = partial(_train_supervised, settings, began, callbacks, _script_with_classes(settings))
+            supervisor = Supervisor(job, ranks, trainer.stall_limit, fork=as_command and _ready_to_fork(trainer))
+            supervisor.run(trainer.max_restarts, record=folder.faults)
+        else:
+            if as_command:
+                with working_on(LOADING):
+                    preload(TRAINING)
+            if as_command and placement.ranks > 1:
+                sys.excepthook = _exit_at_once
+            _train_here(settings, placement, began, callbacks)
+
+
+def _with_stored_launch(settings: TrainConfig, folder: RunFolder) -> TrainConfig:
+    """These keys are needed before a rank has read the checkpoint, so they come from config.yaml."""
+    stored = stored_config(folder.config) if any(folder.checkpoints.glob("*.ckpt")) else None
+    trainer = settings.trainer
+    if stored:
+        is_stated = stated_by_user(settings, stored)
+        kept = {key: stored["trainer"][key] for key in LAUNCH_KEYS if not is_stated(f"trainer.{key}")}
+        trainer = parse(TrainerSettings, asdict(trainer) | kept, f"{folder.config}: trainer")
+    given = [*settings.origin.given, *(f"trainer.{key}" for key in LAUNCH_KEYS)]
+    return replace(settings, trainer=trainer, origin=replace(settings.origin, given=given))
+
+
+def _deadline(trainer: TrainerSettings, began: float) -> float | None:
+    return None if trainer.max_time is None else began + float(trainer.max_time)
+
+
+def _ready_to_fork(trainer: TrainerSettings) -> bool:
+    """CPU ranks would compete for the same cores to import the same modules, so they share ours. CUDA forbids that."""
+    if sys.platform != "linux" or (trainer.accelerator != "cpu" and gpu_count()):
+        return False
+    with working_on(LOADING):
+        preload(TRAINING)
+    return True
+
+
+def _train_supervised(
+    settings: TrainConfig,
+    began: float,
+    callbacks: Sequence["Callback"],
+    script: str | None,
+    placement: Placement,
+    heartbeat: Heartbeat,
+) -> None:
+    with working_on(LOADING), heartbeat.while_alive():
+        preload(TRAINING)
+        if script:
+            import_main_path(script)
+    from tts_trainer.engine.startup.assembly import train_rank
+
+    with nullcontext() if placement.rank else log_to(RunFolder(settings.run_path).log):
+        train_rank(settings, placement, heartbeat, _deadline(settings.trainer, began), callbacks, began)
+
+
+def _train_here(settings: TrainConfig, placement: Placement, began: float, callbacks: Sequence["Callback"]) -> None:
+    require_torch_pair()
+    from tts_trainer.engine.startup.assembly import train_rank
+
+    heartbeat = Heartbeat()
+    try:
+        train_rank(settings, placement, heartbeat, _deadline(settings.trainer, began), callbacks, began)
+    except (RuntimeError, MemoryError) as error:
+        if cause := likely_cause(error):
+            error.add_note(f"{cause} {memory_report()}")
+        if heartbeat.status.step:
+            error.add_note(f"Rank {placement.rank}, step {heartbeat.status.step}: {', '.join(heartbeat.status.clips)}")
+        raise
+
+
+def _exit_at_once(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+    """After a fault, an orderly exit can wait for ever on a dead rank, and the launcher would never restart."""
+    try:
+        sys.__excepthook__(kind, error, trace)
+    finally:
+        os._exit(1)
+
+
+def _script_with_classes(settings: TrainConfig) -> str | None:
+    """The caller's script, if the config names classes that it defines: the ranks must then import it too."""
+    if "'__main__." not in repr([settings.model, settings.objective]):
+        return None
+    script = getattr(sys.modules["__main__"], "__file__", None)
+    if script is None:
+        raise ConfigError(
+            "Ranks cannot import classes from a notebook. Move them to a file, or use trainer.strategy=dp."
+        )
+    return str(Path(script).resolve())
