@@ -9,6 +9,7 @@ from tts_trainer.contract import Totals
 from tts_trainer.data.loader import LoadedStep
 from tts_trainer.engine.step.graphs.cache import Graphs
 from tts_trainer.engine.step.graphs.recorders import EmulatedRecorder
+from tts_trainer.engine.step.kernel_choice import chosen_gpu_layers
 
 
 def steps_of(batches, first, count, shards=2):
@@ -32,7 +33,7 @@ def gradients_of_steps(stepper, steps):
     return passes
 
 
-def assert_replay_equals_eager(objective, phase, batches, precision="fp32", steps=2, only=None):
+def assert_replay_equals_eager(objective, phase, batches, precision="fp32", steps=2, only=None, gpu_layers=False):
     """Takes `steps` steps of two shards from the start of `phase`, eagerly and through the engine's graphs.
 
     `batches` have one shape and different contents. `only` names the one pass to run. Returns the graphs.
@@ -43,7 +44,7 @@ def assert_replay_equals_eager(objective, phase, batches, precision="fp32", step
         if only:
             own.passes = lambda *at, passes=own.passes: [item for item in passes(*at) if item.name == only]
         stepper = stepper_on(own, torch.device("cpu"), precision)
-        stepper.graphs = graphs
+        stepper.graphs, stepper.replicas.gpu_layers = graphs, chosen_gpu_layers(gpu_layers, [own])
         timeline = stepper.timeline
         timeline.phases, timeline.starts = [next(item for item in timeline.phases if item.name == phase)], [0]
         results.append(gradients_of_steps(stepper, steps_of(batches, 0, steps)))

@@ -43,7 +43,8 @@ objective:
   _target_: tts_trainer.models.vits.VitsObjective
   discriminators_from: 0.0  # the share of the run that passes without them
   window_frames: 32  # of each clip, for the decoder
-  token_multiple: 16  # texts are padded to one, so that a GPU meets few shapes
+  pad_to_class: true  # texts are padded to the longest in their clip's length class, so that a GPU meets few shapes
+  token_multiple: 16  # and then to a multiple of this
   spectral_fft_sizes: []
   weights: {mel: 45, spectral: 0, periodicity: 0, kl: 1, duration: 1, adversarial: 1, feature: 2}
   catch_up: {generated: 0.2, recorded: 0.05, discriminators: 0.05, rest: 0.7}  # when init_from lacks some networks

@@ -1,6 +1,7 @@
 """One shard's part in a pass: a forward, then a backward for each parameter group."""
 
 from collections.abc import Callable, Generator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -9,6 +10,7 @@ from torch import Tensor
 from torch.profiler import record_function
 
 from tts_trainer.contract import Batch, Objective, Pass, ShardContext
+from tts_trainer.nn.gpu import GpuLayers
 from tts_trainer.precision import full_precision
 
 LOSS, STATISTIC = "loss/", "statistic/"
@@ -29,9 +31,14 @@ class ShardWork:
     trained: Mapping[str, Sequence[Tensor]]  # by group
     scales: Mapping[str, float | Tensor]  # of each group's loss
     before_backward: Callable[[Tensor], None] | None = None
+    layers: GpuLayers | None = None
 
     def stages(self, batch: Batch, context: ShardContext) -> Generator[Stage, None, None]:
         """Adds to the parameters' gradients. Each group's loss reaches that group's parameters only."""
+        with self.layers.applied() if self.layers else nullcontext():
+            yield from self._stages(batch, context)
+
+    def _stages(self, batch: Batch, context: ShardContext) -> Generator[Stage, None, None]:
         with record_function(f"forward of {self.current.name}"):
             losses = self.current.compute(batch, context)
         values = {LOSS + name: term.detach() for terms in losses.groups.values() for name, term in terms.items()}

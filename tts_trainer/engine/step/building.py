@@ -9,6 +9,7 @@ from tts_trainer.data.plan import StepPlan
 from tts_trainer.engine.devices.group import Group
 from tts_trainer.engine.devices.hardware import Precision
 from tts_trainer.engine.step.averaging import WeightAverage
+from tts_trainer.engine.step.kernel_choice import chosen_gpu_layers
 from tts_trainer.engine.step.optimizers import build_optimizers
 from tts_trainer.engine.step.replicas import Replicas
 from tts_trainer.engine.step.stepper import Stepper
@@ -27,6 +28,8 @@ def build_replicas(config: TrainConfig, objective: Objective, corpus: Corpus, de
 def build_stepper(config: TrainConfig, replicas: Replicas, group: Group, steps: int, trial: bool = False) -> Stepper:
     """With a schedule over `steps`. A `trial` stepper has no loss scale, so that its first update counts."""
     objective = replicas.primary
+    if replicas.devices[0].type != "cpu" and not replicas.gpu_layers:
+        replicas.gpu_layers = chosen_gpu_layers(config.trainer.gpu_layers, replicas.objectives)
     optimizers = build_optimizers(objective, config.optimizer, "fp32" if trial else replicas.precision.name)
     timeline = Timeline(objective.phases(), config.schedule, steps)
     average = WeightAverage(objective.model, decay) if (decay := config.trainer.average_decay) else None

@@ -16,6 +16,7 @@ from torch import Tensor
 from tts_trainer.contract import Batch, Objective, ShardContext, Totals
 from tts_trainer.data.guard import check_batch
 from tts_trainer.engine.devices.hardware import Precision
+from tts_trainer.nn.gpu import GpuLayers
 from tts_trainer.randomness import seeded
 
 T = TypeVar("T")
@@ -39,6 +40,7 @@ class Replicas:
         self.devices, self.precision, self.tables = list(devices), precision, tables
         copies = [objective, *(copy.deepcopy(objective) for _ in devices[1:])]
         self.objectives = [item.to(device, precision.weights) for item, device in zip(copies, devices, strict=True)]
+        self.gpu_layers: dict[torch.nn.Module, GpuLayers] = {}  # by replica, if the run uses them
         # Listed once, since a walk through the modules takes milliseconds.
         self._parameters = [list(item.parameters()) for item in self.objectives]
         self._parts = {item: _parameters_by_part(item) for item in self.objectives}

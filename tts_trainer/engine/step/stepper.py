@@ -202,7 +202,8 @@ class Stepper:
             current = objective.passes(phase, loaded.step)[index]  # bound to this replica
             trained = self.replicas.trained(objective, current.updates)
             scales = {name: self.optimizers[name].scale.value for name in trained}
-            work = ShardWork(objective, phase, current, trained, scales, self.hooks.before_backward)
+            layers = self.replicas.gpu_layers.get(objective)
+            work = ShardWork(objective, phase, current, trained, scales, self.hooks.before_backward, layers)
             for stage in self.graphs.stages(work, batch, context) if self.graphs else work.stages(batch, context):
                 if alone and not waiting:
                     reduction.note_complete(stage.group)
