@@ -17,8 +17,13 @@ from tts_trainer import Voice
 from tts_trainer.audio.io import read_audio
 from tts_trainer.checkpoint import read_checkpoint, write_checkpoint
 from tts_trainer.errors import UserError
+from tts_trainer.nn import tiling
+from tts_trainer.nn.substitution import substituted
 from tts_trainer.published import open_voice
-from tts_trainer.speaking import converted_in_windows, gain_for_loudness
+from tts_trainer.speaking.conversion import converted_in_windows
+from tts_trainer.speaking.script import Script
+from tts_trainer.speaking.timings import WordTimer
+from tts_trainer.speaking.waves import compressed, gain_for_loudness
 
 TEXT = "Hello, it's me!"
 
@@ -244,3 +249,69 @@ def test_a_lexicon_and_a_language_change_the_reading(vits_run, voice, tmp_path):
 def test_a_book_warns_once_of_a_symbol(voice, caplog):
     voice.synthesize("Go, Jo.\n\n" * 3, "1")
     assert caplog.text.count("not trained on") == 1
+
+
+@pytest.mark.parametrize("speed", [0.5, 0.9, 1.3, 2, 4])
+def test_speed_is_true(voice, speed):
+    text = "Thank you very much. Good morning."
+    assert len(voice.synthesize(text, "1")) / len(voice.synthesize(text, "1", speed=speed)) == pytest.approx(
+        speed, 0.02
+    )
+
+
+@pytest.mark.parametrize("factor", [1.1, 2, 10])
+def test_compression_keeps_the_pitch_and_the_level(factor):
+    tone = 0.5 * np.sin(2 * np.pi * 130 * np.arange(160_000, dtype=np.float32) / 16000)
+    faster = compressed(tone, 16000, factor)[:15000]
+    assert np.abs(np.fft.rfft(faster, 16000)).argmax() == 130
+    assert faster.std() == pytest.approx(tone.std(), rel=0.02)
+
+
+def test_words_are_found_where_the_front_end_joins_and_expands_them():
+    text = "It is in the box — 1,200 of them. Mr. Bell had [[təmˈɑːtəʊ]] soup."
+    tokenizer = untrained_voice("vits_ms", ["size=tiny"], ["a"], text + " [[ɑːəʊ]]").tokenizer
+    script, timer, said = (
+        Script(text, lambda text: tokenizer.sentences(text, 400), 0, 0),
+        WordTimer(tokenizer, None),
+        {},
+    )
+    for tokens in script.sentences():
+        for word, start, end in timer.words(script.cues.popleft(), np.arange(len(tokens) + 1)):
+            said[word] = "".join(tokenizer.symbols[token] for token in tokens[int(start) : int(end)] if token)
+    assert list(said) == text.replace("— ", "").split()
+    assert [said[word] for word in ("in", "the", "box", "Mr.", "soup.")] == ["ɪn", "ðə", "bˈɑːks", "mˈɪstɚ", "sˈuːp"]
+    assert "hˈʌndɹ" in said["1,200"]
+
+
+def test_timings_are_written_in_three_formats_and_change_no_sample(vits_run, voice, tmp_path):
+    text = 'Go <on>. <break time="60s"/>Yes.'
+    words = "synthesize", f"voice={vits_run}", "speaker=1", "speed=2", f"text={text}", f"out={tmp_path}/a.wav"
+    for suffix in "json", "srt", "vtt", "json", "srt", "vtt":
+        assert command(*words, f"timings={tmp_path}/t.{suffix}") == 0
+    assert len(list(tmp_path.iterdir())) == 4
+    wave, rate = soundfile.read(tmp_path / "a.wav")
+    np.testing.assert_allclose(wave, voice.synthesize(text, "1", speed=2), atol=1e-4)
+    go, on, yes = json.loads((tmp_path / "t.json").read_text())["words"]
+    assert [item["word"] for item in (go, on, yes)] == ["Go", "<on>.", "Yes."]
+    assert (
+        go["start"] < go["end"] <= on["start"] < on["end"] < yes["start"] - 60 < yes["end"] - 60 < len(wave) / rate - 60
+    )
+    assert re.search(r"\n\n3\n00:01:0\d,\d{3} --> 00:01:0\d,\d{3}\nYes.\n\n$", (tmp_path / "t.srt").read_text())
+    assert re.match(r"WEBVTT.*\n\n1\n00:00:00\.\d{3} --> .*\nGo\n\n2\n.*\n&lt;on&gt;", (tmp_path / "t.vtt").read_text())
+
+
+@pytest.mark.parametrize("decoder", ["hifigan", "hifigan_small"])
+@torch.no_grad()
+def test_a_decoder_in_tiles_gives_the_same_samples(decoder, monkeypatch):
+    monkeypatch.setattr(tiling, "TILE_VALUES", 1)
+    monkeypatch.setattr(tiling, "LEAST_REACHES", 3)
+    overrides = ["size=tiny", f"decoder={decoder}", "model.decoder.channels=32"]
+    network = untrained_voice("vits", overrides, ["a"], TEXT).model.decoder
+    for name, parameter in network.named_parameters():
+        parameter *= 3 if name.endswith("original0") else 1  # so that the furthest taps count
+    stage = network.stages[0]
+    x = torch.randn(1, 32, 101)
+    expected, substitutes = stage(x), list(tiling.tiling_substitutes(network))
+    assert stage in [item.module for item in substitutes]
+    with substituted(substitutes):
+        torch.testing.assert_close(stage(x), expected, atol=1e-5 * float(expected.abs().max()), rtol=0)

@@ -162,6 +162,7 @@ class SpeechModel(nn.Module, ABC):
     """The networks that a voice keeps."""
 
     max_tokens: int = 400  # a longer sentence is split before synthesis
+    fastest_speed: float = float("inf")  # that it is asked for; a `Voice` goes faster by compressing the wave
 
     @abstractmethod
     def synthesize(self, tokens: Tensor, speaker: int, *, speed: float = 1.0) -> Tensor:
@@ -195,6 +196,12 @@ class SpeechModel(nn.Module, ABC):
         """One wave for each sentence. Override it to carry something from one sentence to the next."""
         for tokens in sentences:
             yield self.synthesize(tokens, speaker, **options)
+
+    def timed_passage(
+        self, sentences: Iterable[Tensor], speaker: int, **options: Any
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        """As `synthesize_passage`, and with each wave the samples that each token lasts. Word timings need it."""
+        raise NotImplementedError
 
 
 class Objective(nn.Module, ABC):

@@ -74,6 +74,12 @@ def _run_files(folder: Path) -> dict[Path, Recognise]:
 
 
 AUDIO = Kind("an audio file", tuple(FORMATS), lambda path: {path: is_audio}, lambda file: not is_synthesized(file))
+TIMINGS = Kind(
+    "a file of word times",
+    (".json", ".srt", ".vtt"),
+    lambda path: {path: _has(rb'\A(\{"words": \[\n\{"word"|WEBVTT - word times by tts_trainer|1\n[\d:,]+ --> )')},
+    lambda file: file.suffix.lower() == ".srt",  # which has no place for a mark, and may be the user's own
+)
 CORPUS_REPORT = _report("a corpus report", b"Corpus report", rb'\A\{"accepted": (true|false), "rows": ')
 EVALUATION = _report("an evaluation report", b"Evaluation", rb'\A\{\s*"voice": [^\n]*\s*"overall": \{')
 ONNX_VOICE = Kind("an exported voice", (".onnx",), _onnx_files, lambda file: True)

@@ -18,9 +18,14 @@ from tts_trainer.build import trusted_resolver
 from tts_trainer.contract import SpeechModel
 from tts_trainer.errors import DataError, TrainerError, UserError, suggest
 from tts_trainer.files import user_path
+from tts_trainer.nn.substitution import substituted
+from tts_trainer.nn.tiling import tiling_substitutes
 from tts_trainer.published import open_voice
 from tts_trainer.randomness import seeded
-from tts_trainer.speaking import LONGEST_PAUSE_SECONDS, Script, converted_in_windows, gain_for_loudness
+from tts_trainer.speaking.conversion import converted_in_windows
+from tts_trainer.speaking.script import LONGEST_PAUSE_SECONDS, Script
+from tts_trainer.speaking.timings import Word, WordTimer
+from tts_trainer.speaking.waves import compressed, gain_for_loudness
 from tts_trainer.text.tokenizer import Tokenizer
 from tts_trainer.voice_files import VoiceDescription, write_voice
 
@@ -82,11 +87,13 @@ class Voice:
         paragraph_pause: float = PARAGRAPH_PAUSE_SECONDS,
         loudness: float | None = None,
         progress: Progress = lambda share: None,
+        on_word: Callable[[Word], None] | None = None,
         **options: Any,
     ) -> Iterator[np.ndarray]:
         """Yields a wave for each sentence as it is spoken, with the pause before it.
 
         `options` are the family's, such as `noise`. `seed=None` varies each time. `loudness` is in LUFS.
+        `on_word` is given each word with its times, before the wave that holds it.
         """
         _require_within("speed", speed, SLOWEST, FASTEST)
         _require_within("sentence_pause", sentence_pause, 0, LONGEST_PAUSE_SECONDS)
@@ -101,25 +108,37 @@ class Voice:
         language = tokenizer.reader.find_language(language) if language else None
         tokenize = partial(tokenizer.sentences, max_tokens=self.model.max_tokens, language=language)
         script = Script(text, tokenize, sentence_pause / speed, paragraph_pause / speed)
+        if on_word and type(self.model).timed_passage is SpeechModel.timed_passage:
+            raise UserError("This voice's family gives no durations, so it has no word times. Remove timings.")
+        timer, rate = WordTimer(tokenizer, language), self.sample_rate
+        options["speed"] = min(speed, self.model.fastest_speed)
 
         def waves() -> Iterator[np.ndarray]:
-            shortfall = 1.0
+            clock, highest_peak = 0, 1.0
             sentences = (torch.tensor(tokens, device=weight.device) for tokens in script.sentences())
-            for tensor in self.model.synthesize_passage(sentences, speaker_id, speed=speed, **options):
-                wave, (seconds, share) = _to_array(tensor), script.cues.popleft()
+            for tensor, durations in self._speak(sentences, speaker_id, options, timed=on_word is not None):
+                wave, cue = _to_array(tensor), script.cues.popleft()
+                if speed > options["speed"]:
+                    wave = compressed(wave, rate, speed / options["speed"])
                 if loudness is not None:
-                    wave = wave * np.float32(gain_for_loudness(wave, self.sample_rate, loudness))
+                    wave = wave * np.float32(gain_for_loudness(wave, rate, loudness))
                     peak = max(1.0, float(np.abs(wave).max()))
-                    wave, shortfall = wave / np.float32(peak), max(shortfall, peak)
-                progress(share)
-                yield np.pad(wave, (round(seconds * self.sample_rate), 0))
+                    wave, highest_peak = wave / np.float32(peak), max(highest_peak, peak)
+                pause = round(cue.pause * rate)
+                if on_word and durations is not None:
+                    edges = np.r_[0, durations.cumsum(0).cpu().numpy()] * len(wave) / len(tensor)
+                    for word in timer.words(cue, (clock + pause + edges) / rate):
+                        on_word(word)
+                clock += pause + len(wave)
+                progress(cue.share)
+                yield np.pad(wave, (pause, 0))
             if script.breaks:
-                yield np.zeros(round(sum(script.breaks) * self.sample_rate), np.float32)
-            if shortfall > 1:
-                decibels = 20 * math.log10(shortfall)
+                yield np.zeros(round(sum(script.breaks) * rate), np.float32)
+            if highest_peak > 1:
+                decibels = 20 * math.log10(highest_peak)
                 logger.warning("Some sentences stay up to %.1f dB below that loudness, so as not to clip.", decibels)
 
-        return _in_inference(waves(), weight.device, seed)
+        return self._in_inference(waves(), seed)
 
     def convert(
         self, recording: PathLike, source_speaker: str | None, speaker: str | None, *, seed: int | None = 0
@@ -151,7 +170,7 @@ class Voice:
             return _to_array(convert(torch.from_numpy(wave).to(weight), source, target))
 
         pieces = converted_in_windows(user_path(recording, "source"), self.sample_rate, convert_window, progress)
-        return _in_inference(pieces, weight.device, seed)
+        return self._in_inference(pieces, seed)
 
     def write(self, path: PathLike, wave: np.ndarray) -> None:
         """Save a wave of this voice as an audio file."""
@@ -174,6 +193,27 @@ class Voice:
         if str(name) not in self.speakers:
             raise UserError(f"This voice has no speaker {str(name)!r}. {suggest(str(name), self.speakers)}")
         return self.speakers.index(str(name))
+
+    def _speak(
+        self, sentences: Iterator[Tensor], speaker: int, options: Mapping[str, Any], timed: bool
+    ) -> Iterator[tuple[Tensor, Tensor | None]]:
+        if timed:
+            return self.model.timed_passage(sentences, speaker, **options)
+        return ((wave, None) for wave in self.model.synthesize_passage(sentences, speaker, **options))
+
+    def _in_inference(self, pieces: Iterator[np.ndarray], seed: int | None) -> Iterator[np.ndarray]:
+        """Makes each piece without gradients and from one seeded stream. In between, the caller's state is its own."""
+        device, state = next(self.model.parameters()).device, None
+        generator = torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
+        tiles = list(tiling_substitutes(self.model)) if device.type == "cpu" else []
+        while True:
+            with torch.no_grad(), seeded(device, seed), substituted(tiles):
+                if state is not None and seed is not None:
+                    generator.set_state(state)
+                piece, state = next(pieces, None), generator.get_state()
+            if piece is None:
+                return
+            yield piece
 
     def _model_options(self, given: Mapping[str, Any]) -> dict[str, Any]:
         options = check_options(self.model, {**self.description.synthesis, **given})
@@ -212,20 +252,6 @@ def choose_device(name: str) -> torch.device:
 def _require_within(name: str, value: float, least: float, most: float) -> None:
     if not least <= value <= most:
         raise UserError(f"{name} must lie between {least} and {most}, not {value}.")
-
-
-def _in_inference(pieces: Iterator[np.ndarray], device: torch.device, seed: int | None) -> Iterator[np.ndarray]:
-    """Makes each piece without gradients and from one seeded stream, and leaves the caller's state alone in between."""
-    generator = torch.cuda.default_generators[device.index or 0] if device.type == "cuda" else torch.default_generator
-    state = None
-    while True:
-        with torch.no_grad(), seeded(device, seed):
-            if state is not None and seed is not None:
-                generator.set_state(state)
-            piece, state = next(pieces, None), generator.get_state()
-        if piece is None:
-            return
-        yield piece
 
 
 def _to_array(wave: Tensor) -> np.ndarray:

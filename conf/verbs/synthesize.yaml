@@ -12,6 +12,7 @@ speed: 1.0
 sentence_pause: 0.2  # seconds, at speed 1
 paragraph_pause: 0.6  # at a blank line
 loudness: null  # of each sentence, in LUFS, such as -20
+timings: null  # a .json, .srt or .vtt file for the times of the words
 seed: 0
 device: auto
 allow: []  # classes of your own that the voice may name, in full, such as [toy.Hummer]

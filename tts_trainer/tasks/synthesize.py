@@ -15,8 +15,9 @@ from tts_trainer.console import working_on
 from tts_trainer.encoding import decode_text
 from tts_trainer.errors import UserError
 from tts_trainer.files import user_path
-from tts_trainer.outputs import AUDIO, Output, check_outputs
-from tts_trainer.speaking import MOST_CHARACTERS
+from tts_trainer.outputs import AUDIO, TIMINGS, Output, check_outputs
+from tts_trainer.speaking.script import MOST_CHARACTERS
+from tts_trainer.speaking.timings import Word, write_timings
 from tts_trainer.voice import PARAGRAPH_PAUSE_SECONDS, SENTENCE_PAUSE_SECONDS, Progress, Voice, choose_device
 
 logger = logging.getLogger(__name__)
@@ -41,6 +42,7 @@ class Request:
     sentence_pause: float = SENTENCE_PAUSE_SECONDS
     paragraph_pause: float = PARAGRAPH_PAUSE_SECONDS
     loudness: float | None = None
+    timings: str | None = None
 
 
 def synthesize(config: Mapping[str, Any]) -> None:
@@ -51,13 +53,15 @@ def synthesize(config: Mapping[str, Any]) -> None:
         raise UserError("Say which voice to use, such as voice=runs/mine.")
     if sum(given is not None for given in (request.text, request.text_file, request.source)) != 1:
         raise UserError('Give exactly one of text="...", text_file=FILE and source=RECORDING.')
-    if request.source is not None and (request.speed != 1 or request.loudness or request.lexicon or options):
+    for_text = request.speed != 1, request.loudness, request.language, request.lexicon, request.timings, options
+    if request.source is not None and any(for_text):
         raise UserError("Voice conversion keeps the recording's pace and takes no options. Remove them.")
     if request.out == PIPE and sys.stdout.isatty():
         raise UserError("out=- would write audio to the terminal. Pipe it into a player, or name a file.")
     out = Output("out", None if request.out == PIPE else request.out, AUDIO)
     inputs = {key: config.get(key) for key in ("voice", "text_file", "source", "reference", "lexicon")}
-    check_outputs(out, inputs=inputs)
+    timings = Output("timings", request.timings, TIMINGS)
+    check_outputs(out, timings, inputs=inputs)
     contents = None if request.text_file is None else _read(request.text_file)
 
     pipe: BinaryIO | None = sys.stdout.buffer if request.out == PIPE else None
@@ -69,6 +73,9 @@ def synthesize(config: Mapping[str, Any]) -> None:
         voice = Voice.load(request.voice, choose_device(request.device), request.allow)
         language = request.language or voice.tokenizer.language
         text = request.text if contents is None else _decode(contents, request.text_file, language)
+        words: list[Word] = []
+        if request.timings:
+            options["on_word"] = words.append
         pieces = _pieces(voice, request, text, options, progress)
         if pipe:
             pipe_pieces(pipe, pieces, voice.sample_rate)
@@ -76,6 +83,10 @@ def synthesize(config: Mapping[str, Any]) -> None:
             with out.replacing() as path:
                 samples = write_pieces(path, pieces, voice.sample_rate)
             logger.info("Wrote %s (%.1f s).", request.out, samples / voice.sample_rate)
+        if request.timings:
+            with timings.replacing() as path:
+                write_timings(path, words)
+            logger.info("Wrote the times of %d words to %s.", len(words), request.timings)
 
 
 def _pieces(

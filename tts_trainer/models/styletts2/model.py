@@ -32,7 +32,7 @@ from tts_trainer.models.styletts2.text_encoder import TextEncoder
 logger = logging.getLogger(__name__)
 
 TRIM_DECIBELS = 30
-DEFAULT_ALPHA, DEFAULT_BETA, DEFAULT_STEPS = 0.3, 0.7, 5
+DEFAULT_ALPHA, DEFAULT_BETA, DEFAULT_STEPS, DEFAULT_CARRY = 0.3, 0.7, 5, 0.7
 
 
 class Skill(IntEnum):
@@ -52,6 +52,7 @@ class Utterance(NamedTuple):
 
 class StyleTts2(SpeechModel):
     skill: Tensor
+    fastest_speed = 1.0  # a token lasts at least a frame, and many last little more
 
     def __init__(
         self,
@@ -116,7 +117,7 @@ class StyleTts2(SpeechModel):
         beta: float | None = None,
         diffusion_steps: int = DEFAULT_STEPS,
         guidance: float = 1.0,
-        carry: float = 0.7,
+        carry: float = DEFAULT_CARRY,
     ) -> Iterator[Tensor]:
         """Speak in the style of the recording `reference` [samples], or else in the speaker's.
 
@@ -124,6 +125,30 @@ class StyleTts2(SpeechModel):
         `beta` are its shares in the timbre and in the prosody, against the reference's. They default to 0.3 and 0.7,
         or to 1 for a voice of one speaker with no reference. `noise` scales the hiss in the decoder's source.
         """
+        for styled in self._styled(sentences, speaker, reference, alpha, beta, diffusion_steps, guidance, carry):
+            yield self.speak_reading(*styled, speed, noise)
+
+    def timed_passage(
+        self, sentences: Iterable[Tensor], speaker: int, **options: Any
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        speed, noise = options.pop("speed", 1.0), options.pop("noise", 1.0)
+        for tokens, text, style in self._styled(sentences, speaker, **options):
+            features, durations = self._predict(text, style, speed)
+            wave = self._decode(features, self.text_encoder(tokens[None], text.lengths), durations[0], style, noise)
+            yield wave, durations[0] * self.frame_samples
+
+    def _styled(
+        self,
+        sentences: Iterable[Tensor],
+        speaker: int,
+        reference: Tensor | None = None,
+        alpha: float | None = None,
+        beta: float | None = None,
+        diffusion_steps: int = DEFAULT_STEPS,
+        guidance: float = 1.0,
+        carry: float = DEFAULT_CARRY,
+    ) -> Iterator[tuple[Tensor, Condition, Tensor]]:
+        """Yields each sentence's tokens, reading and style."""
         _require_share("carry", carry)
         anchor, shares, sampling = self._style_recipe([speaker], reference, alpha, beta, diffusion_steps)
         style = anchor
@@ -133,7 +158,7 @@ class StyleTts2(SpeechModel):
                 draws = self.diffusion.draw_noise(diffusion_steps, 1)
                 sampled = self.diffusion.sample(draws, text._replace(reference=anchor), guidance)
                 style = anchor.lerp(sampled.lerp(style, carry if index else 0.0), shares)
-            yield self.speak_reading(tokens, text, style, speed, noise)
+            yield tokens, text, style
 
     def synthesize_batch(
         self,

@@ -44,6 +44,8 @@ class Stage(nn.Module):
             raise ValueError(f"an upsampling kernel ({kernel}) must exceed its stride ({stride}) by an even number")
         self.upsample = weight_norm(nn.ConvTranspose1d(channels, channels // 2, kernel, stride, (kernel - stride) // 2))
         self.blocks = nn.ModuleList(blocks)
+        widest = max(sum(conv.padding[0] for conv in (*block.dilated, *block.plain)) for block in blocks)
+        self.growth, self.reach = stride, math.ceil((widest + kernel) / stride)  # in input steps, for nn.tiling
 
     def forward(self, x: Tensor) -> Tensor:
         x = self.upsample(F.leaky_relu(x, SLOPE))

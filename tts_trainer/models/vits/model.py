@@ -3,7 +3,7 @@
 Tensors are [batch, channels, time], and masks [batch, 1, time].
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -36,6 +36,8 @@ class Utterance(NamedTuple):
 
 class Vits(SpeechModel):
     """With `speaker_channels=0` there is one speaker, and no speaker table."""
+
+    fastest_speed = 1.0  # a token lasts at least a frame, and many last no more
 
     def __init__(
         self,
@@ -128,8 +130,25 @@ class Vits(SpeechModel):
     def synthesize(
         self, tokens: Tensor, speaker: int, *, speed: float = 1.0, noise: float = 0.667, duration_noise: float = 0.8
     ) -> Tensor:
-        lengths, speakers = tokens.new_tensor([len(tokens)]), tokens.new_tensor([speaker])
-        return self(tokens[None], lengths, speakers, noise, duration_noise, 1 / speed).waves[0, 0]
+        return self._speak(tokens, speaker, speed, noise, duration_noise).waves[0, 0]
+
+    def timed_passage(
+        self, sentences: Iterable[Tensor], speaker: int, **options: Any
+    ) -> Iterator[tuple[Tensor, Tensor]]:
+        for tokens in sentences:
+            speech = self._speak(tokens, speaker, **options)
+            yield speech.waves[0, 0], speech.durations[0] * self.audio.hop_length
+
+    def _speak(
+        self, tokens: Tensor, speaker: int, speed: float = 1.0, noise: float = 0.667, duration_noise: float = 0.8
+    ) -> Speech:
+        lengths, speakers, durations = tokens.new_tensor([len(tokens)]), tokens.new_tensor([speaker]), None
+        if speed < 1:  # stretch whole frames: a token far shorter than one would not grow
+            mask = length_mask(lengths, len(tokens))
+            hidden, _, _ = self.text_encoder(tokens[None], mask)
+            natural = self.predict_durations(hidden, mask, self.speaker_vectors(speakers), duration_noise, 1.0)
+            durations = (natural.cumsum(1) / speed).round().long().diff(prepend=natural.new_zeros(1, 1))
+        return self(tokens[None], lengths, speakers, noise, duration_noise, 1 / speed, durations)
 
     def synthesize_batch(
         self,

@@ -1,0 +1,63 @@
+"""Faster synthesis on a CPU, applied to a plain network from outside.
+
+A decoder's late activations are tens of megabytes for one sentence, and each is fetched from the system, written and
+read once. In tiles with the channels last they stay in the cache, and the samples differ only by rounding.
+"""
+
+from collections.abc import Iterator
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+from torch.nn.utils.parametrize import type_before_parametrizations
+
+from tts_trainer.nn.substitution import Substitute
+
+TILE_VALUES = 2**16  # of a tile's output
+LEAST_REACHES = 24  # in a tile, or its margins cost more than it saves
+
+
+def tiling_substitutes(network: nn.Module) -> Iterator[Substitute]:
+    """For each module of this package with a `reach` and a `growth`. They hold the weights as they are now.
+
+    Such a module maps [batch, channels, time] to `growth` times the length, and an output depends only on the inputs
+    within `reach` of its place.
+    """
+    for part in network.modules():
+        if not hasattr(part, "reach") or not all(map(_is_known, part.modules())):
+            continue
+        convs = [conv for conv in part.modules() if isinstance(conv, nn.Conv1d | nn.ConvTranspose1d)]
+        with torch.no_grad():
+            weights = [_as_image(conv.weight) for conv in convs]
+        if all(weight.is_cpu and weight.dtype == torch.float32 for weight in weights):
+            yield Substitute(part, "forward", partial(_in_tiles, part, convs[-1].out_channels))
+            for conv, weight in zip(convs, weights, strict=True):
+                yield Substitute(conv, "forward", partial(_convolve, conv, weight))
+
+
+def _is_known(module: nn.Module) -> bool:
+    """A class of the user's own may reach further."""
+    return type_before_parametrizations(module).__module__.startswith(("torch.", "tts_trainer."))
+
+
+def _in_tiles(part: Any, channels: int, x: Tensor) -> Tensor:
+    reach, growth = part.reach, part.growth
+    length = max(TILE_VALUES // (channels * growth), LEAST_REACHES * reach)
+    output = x.new_empty(len(x), x.shape[2] * growth, channels).transpose(1, 2)
+    for start in range(0, x.shape[2], length):
+        before = min(start, reach)
+        tile = type(part).forward(part, x[:, :, start - before : start + length + reach])
+        output[:, :, start * growth :][:, :, : length * growth] = tile[:, :, before * growth :][:, :, : length * growth]
+    return output
+
+
+def _convolve(conv: Any, weight: Tensor, x: Tensor) -> Tensor:
+    operation = F.conv_transpose2d if conv.transposed else F.conv2d
+    geometry = {"stride": (1, *conv.stride), "padding": (0, *conv.padding), "dilation": (1, *conv.dilation)}
+    return operation(_as_image(x), weight, conv.bias, groups=conv.groups, **geometry).squeeze(2)
+
+
+def _as_image(x: Tensor) -> Tensor:
+    return x.unsqueeze(2).contiguous(memory_format=torch.channels_last)

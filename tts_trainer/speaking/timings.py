@@ -1,0 +1,115 @@
+"""When each word of a text is spoken, from the durations of its tokens."""
+
+import html
+import json
+import re
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from tts_trainer.errors import UserError
+from tts_trainer.files import write_text
+from tts_trainer.speaking.script import Cue
+from tts_trainer.text.tokenizer import Tokenizer
+
+VTT_HEADER = "WEBVTT - word times by tts_trainer"
+_WORD = re.compile(
+    r"(?:\[\[[^][]{1,200}\]\]|[^\s。！？，、；：])+[。！？，、；：]*"
+)  # or a clause, where there are no spaces
+
+
+class Word(NamedTuple):
+    word: str  # as it is written
+    start: float  # in seconds
+    end: float
+
+
+class WordTimer:
+    """Finds the words of a paragraph in its sentences.
+
+    A front end joins, splits and expands words. So each is also read alone, and those symbols are aligned with the
+    sentence's by edit distance.
+    """
+
+    def __init__(self, tokenizer: Tokenizer, language: str | None) -> None:
+        self.tokenizer, self.language = tokenizer, language
+        self._alone = lru_cache(maxsize=2**14)(self._read_alone)
+        self._words: Iterator[tuple[int, str]] = iter(())
+        self._expected: list[tuple[str, int, str]] = []  # symbols not yet heard, with their word's number and text
+
+    def words(self, cue: Cue, edges: np.ndarray) -> list[Word]:
+        """Call it for each sentence in turn. `edges` are the times at which its tokens begin, and then its end."""
+        if cue.paragraph is not None:
+            self._words, self._expected = enumerate(found[0] for found in _WORD.finditer(cue.paragraph)), []
+        tokens = cue.tokens
+        table, reserved = self.tokenizer.symbols, len(self.tokenizer.reserved)
+        places = [place for place, token in enumerate(tokens) if token >= reserved]
+        heard = [table[tokens[place]] for place in places]
+        while len(self._expected) < 2 * len(heard) and (numbered := next(self._words, None)):
+            self._expected += [(symbol, *numbered) for symbol in self._alone(numbered[1])]
+        if not self._expected:
+            return []
+        matches = _align(heard, [symbol for symbol, *_ in self._expected])
+        found: dict[int, Word] = {}
+        for place, following, symbol, match in zip(places, [*places[1:], places[-1] + 1], heard, matches, strict=True):
+            if any(map(str.isalnum, symbol)):  # a blank belongs to the symbol before it
+                _, number, word = self._expected[match]
+                start = found[number].start if number in found else round(float(edges[place]), 3)
+                found[number] = Word(word, start, round(float(edges[following]), 3))
+        del self._expected[: matches[-1] + 1]
+        return list(found.values())
+
+    def _read_alone(self, word: str) -> list[str]:
+        try:
+            sentences = self.tokenizer.reader.read(word, self.language, markup=True).sentences
+        except UserError:  # such as half of a tag
+            sentences = []
+        symbols = [symbol for sentence in sentences for symbol in self.tokenizer.spell(sentence)]
+        return [*symbols, " "] if symbols else []
+
+
+def _align(heard: Sequence[str], expected: Sequence[str]) -> list[int]:
+    """Returns the place in `expected` of each heard symbol. `expected` may go on past the last."""
+    steps, others = np.arange(len(expected) + 1), np.array(expected)
+    costs = np.tile(steps, (len(heard) + 1, 1))
+    for row, symbol in enumerate(heard, start=1):
+        above = costs[row - 1]
+        direct = np.r_[row, np.minimum(above[:-1] + (others != symbol), above[1:] + 1)]
+        costs[row] = np.minimum.accumulate(direct - steps) + steps
+    row, column, places = len(heard), int(np.flatnonzero(costs[-1] == costs[-1].min())[-1]), []
+    while row:
+        if column and costs[row, column] == costs[row - 1, column - 1] + (heard[row - 1] != expected[column - 1]):
+            row, column = row - 1, column - 1
+            places.append(column)
+        elif costs[row, column] == costs[row - 1, column] + 1:
+            row -= 1  # an added symbol after a space, such as a stress mark, begins the next word
+            places.append(min(column, len(expected) - 1) if not column or expected[column - 1] == " " else column - 1)
+        else:
+            column -= 1
+    return places[::-1]
+
+
+def write_timings(path: Path, words: Sequence[Word]) -> None:
+    """As JSON, or as subtitles with a cue for each word, by the suffix."""
+    suffix = path.suffix.lower()
+    if suffix == ".json":
+        rows = ",\n".join(json.dumps(word._asdict(), ensure_ascii=False) for word in words)
+        text = f'{{"words": [\n{rows}\n]}}\n'
+    else:
+        web = suffix == ".vtt"
+        text = f"{VTT_HEADER}\n\n" * web + "".join(
+            f"{number}\n{_clock(start, web)} --> {_clock(end, web)}\n{html.escape(word, False) if web else word}\n\n"
+            for number, (word, start, end) in enumerate(words, start=1)
+        )
+    try:
+        write_text(path, text, durable=False)
+    except OSError as error:
+        raise UserError(f"Cannot write {path}: {error.strerror}. Choose another place.") from None
+
+
+def _clock(seconds: float, web: bool) -> str:
+    whole, milliseconds = divmod(round(seconds * 1000), 1000)
+    return f"{whole // 3600:02}:{whole // 60 % 60:02}:{whole % 60:02}{'.' if web else ','}{milliseconds:03}"
