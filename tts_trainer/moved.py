@@ -64,6 +64,7 @@ MOVED = {  # a module, or module:name
     "engine.loop:TrainingModule": "engine.loop.module:TrainingModule",
     "engine.loop:run_loop": "engine.loop.module:run_loop",
     "nn.layers:fast_conv": "nn.cpu.convolution:fast_conv",
+    "nn.cpu.switch:cpu_kernels": "nn.cpu.applying:cpu_kernels",
     "engine.launch.faults:understood": "engine.launch.faults:disk_errors_explained",
     "engine.startup.resume:way_forward": "engine.startup.resume:advice_on_resuming",
 }
