@@ -9,53 +9,69 @@ import subprocess
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import psutil
 import torch
+from torch.autograd import DeviceType
+from torch.profiler import profile
 from torch.utils.flop_counter import FlopCounterMode
 
 MARK = "answer: "
+PROFILED_OPERATIONS = 25
+
+
+class TrainerFailed(Exception):
+    """A trainer's process ended, or did not do what was to be timed."""
 
 
 class Contender:
-    def __init__(self, name: str, command: Sequence[object], threads: int, folder: Path) -> None:
+    def __init__(
+        self, name: str, command: Sequence[object], threads: int, folder: Path, packages: Path | None = None
+    ) -> None:
         self.name, self.log = name, folder / f"{name}.log"
-        environment = os.environ | {"OMP_NUM_THREADS": str(threads), "PYTHONPATH": str(Path(__file__).parents[1])}
+        paths = filter(None, [Path(__file__).parents[1], os.environ.get("PYTHONPATH"), packages])
+        environment = os.environ | {"OMP_NUM_THREADS": str(threads), "PYTHONPATH": os.pathsep.join(map(str, paths))}
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
         with self.log.open("w") as log:
             self.process = subprocess.Popen(list(map(str, command)), env=environment, stderr=log, text=True, **pipes)
 
-    def step(self, clips: Sequence[str] = ()) -> dict[str, Any]:
-        """A peer is told its clips. Our trainer follows its own plan."""
-        return self._ask({"clips": list(clips)})
+    def __enter__(self) -> Self:
+        return self
 
-    def count_flops(self) -> int:
-        """Of the last step, which is repeated for this."""
-        return self._ask({"count": True})["flops"]
-
-    def close(self) -> None:
+    def __exit__(self, *_: object) -> None:
         self.process.kill()
         self.process.communicate()
 
-    def _ask(self, order: dict[str, Any]) -> dict[str, Any]:
+    def step(self, clips: Sequence[str] = ()) -> dict[str, Any]:
+        """A peer is told its clips. Our trainer follows its own plan."""
+        return self.ask("step", clips=list(clips))
+
+    def ask(self, order: str, **arguments: object) -> dict[str, Any]:
         if self.process.poll() is None:
-            print(json.dumps(order), file=self.process.stdin, flush=True)
+            print(json.dumps([order, arguments]), file=self.process.stdin, flush=True)
         for line in self.process.stdout:
             if line.startswith(MARK):
                 return json.loads(line.removeprefix(MARK))
-        sys.exit(f"{self.name} ended with status {self.process.wait()}:\n{self.log.read_text()[-3000:]}")
+        raise TrainerFailed(f"{self.name} ended with status {self.process.wait()}:\n{self.log.read_text()[-3000:]}")
 
 
-def next_clips(repeat_step: Callable[[], object]) -> list[str]:
-    """In a trainer: wait until it is told to take a step."""
+def next_clips(repeat_step: Callable[[], object], model: torch.nn.Module) -> list[str]:
+    """In a trainer: follows the other orders until it is told to take a step."""
     for line in sys.stdin:
-        order = json.loads(line)
-        if "clips" in order:
-            return order["clips"]
-        with FlopCounterMode(display=False) as counter:
-            repeat_step()
-        answer(flops=counter.get_total_flops())
+        order, arguments = json.loads(line)
+        if order == "step":
+            return arguments["clips"]
+        if order == "count_flops":
+            with FlopCounterMode(display=False) as counter:
+                repeat_step()
+            answer(flops=counter.get_total_flops())
+        elif order == "save_weights":
+            trained = {name: weight.detach().cpu() for name, weight in model.named_parameters()}
+            torch.save(trained, arguments["path"])
+            answer()
+        elif order == "profile":
+            answer(**_profiled(repeat_step, next(model.parameters()).device, arguments["trace"]))
     os._exit(1)  # the benchmark has gone
 
 
@@ -68,11 +84,38 @@ def settle(device: torch.device) -> None:
         torch.cuda.synchronize(device)
 
 
-def peak_bytes(device: torch.device) -> int:
-    """Since the start: of torch's tensors on a GPU, and of the whole process on a CPU."""
+def peak_memory(device: torch.device) -> dict[str, int]:
+    """On a GPU, torch's peak since the last call: in tensors, and held from the driver. On a CPU, the process's."""
     if device.type == "cuda":
-        return torch.cuda.max_memory_allocated(device)
-    if sys.platform == "linux":  # getrusage would include the peak of the process that started this one
-        return 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
-    memory = psutil.Process().memory_info()
-    return getattr(memory, "peak_wset", memory.rss)
+        allocated, reserved = torch.cuda.max_memory_allocated(device), torch.cuda.max_memory_reserved(device)
+        torch.cuda.reset_peak_memory_stats(device)
+    elif sys.platform == "linux":  # getrusage would include the peak of the process that started this one
+        allocated = reserved = 1024 * int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0])
+    else:
+        memory = psutil.Process().memory_info()
+        allocated = reserved = getattr(memory, "peak_wset", memory.rss)
+    return {"peak_bytes": allocated, "peak_reserved_bytes": reserved}
+
+
+def _profiled(step: Callable[[], object], device: torch.device, trace: str | None) -> dict[str, Any]:
+    """The costliest operations of one step: kernels on a GPU, and torch's operators on the host."""
+    with profile() as profiler:
+        step()
+        settle(device)
+    if trace:
+        profiler.export_chrome_trace(trace)
+    sides: dict[str, list[dict[str, Any]]] = {"host": [], "device": []}
+    for event in profiler.key_averages():
+        on_host = event.device_type == DeviceType.CPU
+        if not event.is_user_annotation:
+            microseconds = event.self_cpu_time_total if on_host else event.self_device_time_total
+            row = {"name": event.key[:160], "calls": event.count, "seconds": microseconds / 1e6}
+            sides["host" if on_host else "device"].append(row)
+    return {
+        side: {
+            "calls": sum(row["calls"] for row in rows),
+            "seconds": sum(row["seconds"] for row in rows),
+            "costliest": sorted(rows, key=lambda row: -row["seconds"])[:PROFILED_OPERATIONS],
+        }
+        for side, rows in sides.items()
+    }

@@ -33,8 +33,8 @@ def run(tmp_path_factory, spoken_corpus):
     """Trains, and returns the last checkpoint."""
     hums = small.write_corpus(tmp_path_factory.mktemp("hums") / "corpus") / "metadata.csv"
     data = {
-        "vits_ms": [f"data.path={spoken_corpus}", "batch.seconds=3"],
-        "styletts2_ms": [f"data.path={hums}", "text.frontend=characters", "batch.seconds=1.3"],
+        "vits_ms": [f"data.path={spoken_corpus}", "batch.seconds=3", "batch.shards=1"],
+        "styletts2_ms": [f"data.path={hums}", "text.frontend=characters", "batch.seconds=1.3", "batch.shards=1"],
     }
 
     def run(recipe, folder, *overrides):
@@ -65,8 +65,9 @@ def test_losses_and_gradient_norms_equal_the_cpus_in_every_phase(recipe):
 @each_family
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_a_hundred_steps_in_half_precision_are_finite(run, tmp_path, recipe, precision):
-    stored = run(recipe, tmp_path, f"trainer.precision={precision}", "trainer.max_steps=100")
-    assert (stored["global_step"], stored["skips"]["non_finite"]) == (100, 0)
+    steps = 100 if KIND == "cuda" else 9  # a CPU emulates half precision, slowly
+    stored = run(recipe, tmp_path, f"trainer.precision={precision}", f"trainer.max_steps={steps}")
+    assert (stored["global_step"], stored["skips"]["non_finite"]) == (steps, 0)
     assert stored["skips"]["overflows"] < 50  # each loss scale starts at 2**16, and halves until it fits
 
 
@@ -111,6 +112,15 @@ def test_a_resumed_run_ends_the_same(run, uninterrupted, tmp_path):
     recipe, expected = uninterrupted
     run(recipe, tmp_path, *EXACT, "trainer.max_steps=7")
     torch.testing.assert_close(run(recipe, tmp_path, *EXACT)["state_dict"], expected, rtol=0, atol=1e-9)
+
+
+@each_family
+def test_a_deterministic_run_resumes_bit_for_bit_in_bf16(run, tmp_path, recipe):
+    """Half precision selects fused kernels that float64 never meets."""
+    settings = [*EXACT, "trainer.precision=bf16", "batch.shards=1"]
+    expected = run(recipe, tmp_path / "whole", *settings)["state_dict"]
+    run(recipe, tmp_path / "resumed", *settings, "trainer.max_steps=7")
+    torch.testing.assert_close(run(recipe, tmp_path / "resumed", *settings)["state_dict"], expected, rtol=0, atol=0)
 
 
 @pytest.mark.skipif(KIND == "cuda" and torch.cuda.device_count() < 2, reason="needs two GPUs")
