@@ -34,6 +34,7 @@ def write_wheel(folder, name, version, *needs, tag="py3-none-any"):
         wheel.writestr(f"{name}.py", "")
 
 
+@pytest.mark.long
 def test_wheels_are_fetched_for_the_other_machine_without_what_it_has(script, tmp_path, monkeypatch):
     index = tmp_path / "index"
     conditional = ["older; python_version < '3.13'", "windows; os_name == 'nt'", "unasked; extra == 'more'"]
