@@ -1,11 +1,17 @@
-# What a transcript becomes. espeak: its phonemes. characters: its letters, in lower case. phonemes: it is IPA already.
-# With espeak, a list of espeak's own phonemes (a VITS .cleaned or StyleTTS 2 list) is taken as it is, and the voice
-# still speaks from plain text.
-frontend: espeak
+# See docs/text.md. `auto` is settled at the first start, and with init_from takes the base voice's value.
 
-# An espeak-ng voice name, such as en-us, en-gb, de, fr or pt-br.
-language: en-us
+# What a transcript becomes. espeak, japanese, mandarin: its phonemes. characters: its letters, in lower case.
+# phonemes: it is IPA already. Or the path of a class of your own. auto: japanese for ja, mandarin for cmn, else espeak.
+frontend: auto
+
+# An espeak-ng voice name, such as en-us, en-gb, de, fr or pt-br. A row that the corpus marks is read in its own
+# language. auto: the language that the corpus marks most, and else en-us.
+language: auto
 
 # The tokens around the symbols. piper: BOS PAD a PAD b PAD EOS for each sentence, which Piper's runtimes need.
 # blanks: 0 a 0 b 0, as in the original VITS. boundaries: 0 a b 0, as in StyleTTS 2.
 convention: piper
+
+lexicon: null  # a file with a word, a tab and its IPA on each line; it is stored with the voice
+espeak: auto  # which build of espeak-ng: bundled, piper (that of the installed piper-tts) or system. auto: bundled
+revision: auto  # of the rules of reading. auto: the latest
