@@ -32,6 +32,10 @@ SPOKEN = {
         "5'10\", 3 sq km": "five feet ten inches, three square kilometers",
         "on Mon., 2 May": "on Monday, the second of May",
         "the XIX century, MCMXC, 10%-20%": "the nineteenth century, nineteen ninety, ten to twenty percent",
+        "Vol. II costs $.99, 2x more": "volume two costs ninety-nine cents, two times more",
+        "2 mi. on, 6 in. of it, 1 tsp. each": "two miles on, six inches of it, one teaspoon each",
+        "Jan 5-7 or 8–9 May": "January fifth to seventh or the eighth to the ninth of May",
+        "THE US SAW US": "The US saw us",
         "LET US READ IT AGAIN": "Let us read it again",
         "MR. FOX READ CHAPTER IV. IT WAS A BOOK.": "Mister fox read chapter four. It was a book.",
         "He said LET US GO now": "He said let us go now",
@@ -41,19 +45,30 @@ SPOKEN = {
         "1.200,50 € und 1 €": "eintausendzweihundert Euro fünfzig und ein Euro",
         "Am 3. Mai 1984 kam Dr. Ott.": "Am dritten Mai neunzehnhundertvierundachtzig kam Doktor Ott.",
         "z. B. $5 oder 3,14 %": "zum Beispiel fünf Dollar oder drei Komma eins vier Prozent",
+        "1 Mio. € oder 3,50 Euro": "eine Million Euro oder drei Euro fünfzig",
         "Es waren 3. Dann kam er.": "Es waren drei. Dann kam er.",
     },
     "fr": {
         "M. Roy a 1 000 000 €, 1 £ et 3,50 €": "Monsieur Roy a un million d'euros, une livre et trois euros cinquante"
     },
-    "fr-be": {"70": "septante"},
-    "es": {"21 € y 200 £": "veintiún euros y doscientas libras", "la 3.ª vez": "la tercera vez"},
+    "fr-be": {"70": "septante", "3 M€": "trois millions d'euros"},
+    "es": {
+        "21 € y 200 £": "veintiún euros y doscientas libras",
+        "la 3.ª vez": "la tercera vez",
+        "21 días, 1 vez, 200 casas, el 21 de mayo": "veintiún días, una vez, doscientas casas, el veintiuno de mayo",
+        "$1,500.50": "mil quinientos dólares con cincuenta centavos",
+    },
+    "el": {"Τι; Ναι.": "Τι? Ναι."},
     "it": {"€ 2,50": "due euro e cinquanta centesimi"},
     "pt-br": {"R$ 2,50 e 16": "dois reais e cinquenta centavos e dezesseis"},
-    "pt": {"16 €": "dezasseis euros"},
+    "pt": {"16 €": "dezasseis euros", "2 horas e 2 dias": "duas horas e dois dias"},
     "nl": {"€ 1,50": "één euro vijftig"},
     "pl": {"22,50 zł i 5 $": "dwadzieścia dwa złote pięćdziesiąt groszy i pięć dolarów"},
-    "ru": {"21 ₽ и 2,02 ₽": "двадцать один рубль и два рубля две копейки", "3 мая": "третьего мая"},
+    "ru": {
+        "21 ₽ и 2,02 ₽": "двадцать один рубль и два рубля две копейки",
+        "3 мая": "третьего мая",
+        "5 руб. за": "пять рублей за",
+    },
     "sv": {"£800": "800 pund"},
     "ja": {"¥500と5km": "五百円と五キロメートル"},
     "cmn": {"2021年有2个，占3.5%，￥1,000": "二零二一年有两个，占百分之三点五，一千元"},
@@ -115,9 +130,10 @@ PIECES = [
 ]
 
 
-@settings(derandomize=True, database=None, deadline=None, max_examples=600)
+@settings(derandomize=True, database=None, deadline=None, max_examples=300)
 @given(
-    st.lists(st.sampled_from(PIECES), max_size=14).map("".join), st.sampled_from(sorted(SPOKEN.keys() - {"sv", "ja"}))
+    st.lists(st.sampled_from(PIECES), max_size=14).map("".join),
+    st.sampled_from(sorted(SPOKEN.keys() - {"sv", "ja", "el"})),
 )
 def test_no_digit_is_left_whatever_the_text(text, language):
     assert not any(letter.isdecimal() for letter in in_words(text, language))

@@ -29,6 +29,8 @@ def plain_letters(text: str) -> str:
 
 def for_espeak(text: str, language: str) -> str:
     """Undoes what NFC does to marks. It sorts a vowel before a mark of the consonant, and espeak-ng then spells."""
+    if code_of(language) in ("el", "grc"):
+        text = text.replace(";", "?")  # the Greek question mark
     for letter in _WITH_NUKTA.get(code_of(language), ""):
         text = text.replace(unicodedata.normalize("NFD", letter), letter)
     return _MARKS.sub(

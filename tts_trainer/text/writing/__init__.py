@@ -26,7 +26,7 @@ def _expand(text: str, language: str) -> str:
         return english.expand_numbers(text, numbers)
     if code in ("cmn", "zh"):
         return chinese.expand_numbers(expand_units(expand_money(text, numbers), numbers), numbers)
-    text = expand_money(text, numbers)
+    text = expand_money(european.with_plain_amounts(text, numbers) if numbers.has_words else text, numbers)
     if code == "ja":
         return expand_units(text, numbers)
     return european.expand_numbers(text, numbers) if numbers.has_words else text

@@ -15,6 +15,7 @@ _SIGNS |= {"₺": "TRY", "₴": "UAH", "₪": "ILS", "₫": "VND", "₦": "NGN",
 _SIGNS |= {code: code for code in (*_SIGNS.values(), "CHF", "CNY", "SEK", "NOK", "DKK", "MXN")}
 _SIGN = rf"(?<!\p{{Latn}})(?P<sign>{'|'.join(map(regex.escape, _SIGNS))})(?!\p{{Latn}}|\p{{Cyrl}})"
 _SCALE = r"(?i:thousand|[mbt]r?ill?[ijh]\p{L}+|mill\p{L}+|mil|mila|(?:миллион|миллиард|тысяч)\p{L}*)\b|[万萬亿億]"
+_INNER_STOP = r"(?:(?<=[\p{L}″])\.(?= \p{Ll}|,))?"  # of an abbreviation within its sentence
 _SHORT_SCALES = {"k": "thousand", "m": "million", "b": "billion", "bn": "billion", "tn": "trillion"}
 
 # A reader says "dollars" for "US dollars": the word that a currency's name shares with a namesake's.
@@ -42,9 +43,10 @@ _OTHER_CENTS |= {"PLN pl": "grosz grosze groszy", "RUB ru": "копейка ко
 
 _UNITS = {
     "length": "km=kilometer m=meter cm=centimeter mm=millimeter μm=micrometer µm=micrometer nm=nanometer ft=foot "
-    "mi=mile yd=yard км=kilometer м=meter см=centimeter мм=millimeter",
+    "mi=mile yd=yard ″=inch км=kilometer м=meter см=centimeter мм=millimeter",
     "mass": "kg=kilogram g=gram mg=milligram lb=pound lbs=pound oz=ounce кг=kilogram",
-    "volume": "l=liter L=liter ml=milliliter mL=milliliter gal=gallon m³=cubic-meter л=liter",
+    "volume": "l=liter L=liter ml=milliliter mL=milliliter gal=gallon m³=cubic-meter л=liter "
+    "tsp=teaspoon tbsp=tablespoon",
     "area": "m²=square-meter km²=square-kilometer ha=hectare sq_m=square-meter sq_km=square-kilometer "
     "sq_ft=square-foot sq_mi=square-mile",
     "speed": "km/h=kilometer-per-hour kph=kilometer-per-hour mph=mile-per-hour m/s=meter-per-second "
@@ -73,7 +75,7 @@ def expand_money(text: str, numbers: Numbers) -> str:
     amount = rf"(?P<amount>{numbers.pattern})(?:,[-–](?!\d))?(?:\s?(?P<scale>{_SCALE}))?"
     short = r"(?P<short>(?i:k|m|bn?|tn)\b)?" if numbers.code == "en" else "(?P<short>(?!))?"
     upto = rf"(?:[-–]\p{{Sc}}?(?P<upto>{numbers.pattern}))?" if numbers.code == "en" else "(?P<upto>(?!))?"
-    for pattern in (rf"{_SIGN}\s?{amount}{upto}{short}", rf"{amount}{upto}{short}\s?{_SIGN}"):
+    for pattern in (rf"{_SIGN}\s?{amount}{upto}{short}", rf"{amount}{upto}{short}\s?{_SIGN}{_INNER_STOP}"):
         text = regex.sub(pattern, partial(_price, numbers=numbers), text)
     if numbers.code == "en":
         text = regex.sub(r"\b(\d{1,2})¢", lambda found: _cents(int(found[1]), "USD", numbers), text)
@@ -98,7 +100,7 @@ def expand_units(text: str, numbers: Numbers) -> str:
         return spaced(found, f"{numbers.read(written, 'feminine' if feminine else 'masculine')} {name}")
 
     pattern = rf"(?<!\p{{Latn}})(?P<amount>{numbers.pattern})(?P<gap>[\s-]?)(?P<unit>{_UNIT})"
-    return regex.sub(pattern + r"(?![\p{Latn}\p{Cyrl}\d'’]|\.m\b|-\p{L})", expand, text)
+    return regex.sub(pattern + r"(?![\p{Latn}\p{Cyrl}\d'’]|\.m\b|-\p{L})" + _INNER_STOP, expand, text)
 
 
 def _price(found: regex.Match[str], numbers: Numbers) -> str:
@@ -118,6 +120,8 @@ def _price(found: regex.Match[str], numbers: Numbers) -> str:
     if code in ("ja", "zh"):
         return f"{written}{scale or ''}{name}"
     words = " ".join(filter(None, (numbers.read(written, "masculine" if scale else gender), scale)))
+    if code == "de" and scale and written == "1":
+        words = f"eine {regex.sub(r'(?<=on)en$|(?<=de)n$', '', scale)}"
     if code in _MILLIONS_OF and regex.search(r"[mb]ill?[ihoó]\p{L}+$", words):
         name = f"d'{name}" if code == "fr" and name[0] in "aeiou" else f"{_MILLIONS_OF[code]} {name}"
     words = f"{words} {name}"

@@ -22,6 +22,8 @@ def in_ordinary_case(text: str, language: str, expand: Callable[[str], str]) -> 
         word = found[0]
         if word == "A" and not found.string.startswith(".", found.end()):
             return "a"
+        if word in ("US", "IT") and found.string.endswith("THE ", 0, found.start()):
+            return word
         numeral = _ROMAN.fullmatch(word) and (word != "VI" or language.startswith("en"))  # a pronoun in several
         return word if numeral else word[0] + lower(word[1:], language)
 

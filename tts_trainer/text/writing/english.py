@@ -19,6 +19,7 @@ _MONTH = (
 )
 _WEEKDAYS = {name[:3]: name for name in get_day_names("wide", locale="en").values()}
 _DAY = r"(?P<day>3[01]|[12]\d|0?[1-9])(?i:st|nd|rd|th)?\b(?![.,:]\d)"
+_DAYS = rf"{_DAY}(?:[-–]{_DAY})?"
 _YEAR = r"(?:1[1-9]|20)\d\d"
 _ALONE = r"(?<![\w.,/:-])"
 _NUMBERED = "chapter|part|book|volume|act|scene|section|article|appendix|war|phase|stage|type|class|title|episode|bowl"
@@ -46,6 +47,8 @@ def expand_roman_numerals(text: str, numbers: Numbers) -> str:
         if heading := regex.search(rf"\b(?i:{_NUMBERED})s? $", before):
             numbered = numeral not in tuple("LCDM") and (heading[0][0].isupper() or (sure and numeral != "I"))
             return numbers.cardinal(value) if numbered else numeral
+        if regex.search(r"\b(?i:vol|ch|sec|fig)\. $", before):
+            return str(value)
         if regex.match(r"(?:th)? [Cc]entur", after) and value < 22:
             return numbers.ordinal(value)
         if value >= 40:
@@ -68,12 +71,15 @@ def expand_numbers(text: str, numbers: Numbers) -> str:
         text = regex.sub(pattern, partial(_replace, rule=rule, numbers=numbers), text)
 
     number = numbers.pattern
+    text = regex.sub(r"(?<=\p{Sc})(?=\.\d)", "0", text)
     text = expand_money(regex.sub(r"(?<!\S)[-−](?=\p{Sc}\d)", "minus ", text), numbers)
     text = regex.sub(r"(\d?)([¼-¾⅐-⅞])", lambda found: f"{found[1]} {unicodedata.normalize('NFKC', found[2])}", text)
     text = text.replace("⁄", "/")
     apply(r"\b(Mon|Tues?|Wed|Thu(?:rs?)?|Fri|Sat|Sun)\.?(?=,? \d|,? " + _MONTH + ")", lambda f, _: _WEEKDAYS[f[1][:3]])
     text = regex.sub(r"\b(\d) ?(?:['′’]|ft\.?) ?(1?\d) ?(?:[\"″”]|in\b\.?(?= \p{Ll})|in(?=[.,]|$))", _height, text)
     text = regex.sub(r"(?<=\d)m(?= (?:people|users|copies|viewers|years|times)\b)", " million", text)
+    text = regex.sub(r"(?<=\d[ -]?)in(?=\. \p{Ll})", "″", text)
+    text = regex.sub(r"(?<=\d)[x×](?= \p{Ll})", " times", text)
     text = regex.sub(r"(?<=\d)%[-–](?=\d)", " to ", text)
     text = regex.sub(r"\b(\d\d?):([0-5]\d):([0-5]\d)\b", lambda f: f"{f[1]}:{f[2]} and {int(f[3])} sec", text)
     apply(r"[#№] ?(?=\d)", lambda *_: "number")
@@ -82,8 +88,8 @@ def expand_numbers(text: str, numbers: Numbers) -> str:
         _ALONE + r"(?P<a>\d\d?)(?:/(?P<b>\d\d?)/(?P<year>\d\d(?:\d\d)?)|[.-](?P<b>\d\d?)[.-](?P<year>\d{4}))\b",
         _numeric_date,
     )
-    apply(rf"(?P<the>\b[Tt]he )?{_ALONE}{_DAY} (?:of )?{_MONTH}(?! \d\d?\b)", _day_and_month)
-    apply(rf"{_MONTH} ?(?P<the>the )?{_DAY}", _month_and_day)
+    apply(rf"(?P<the>\b[Tt]he )?{_ALONE}{_DAYS} (?:of )?{_MONTH}(?! \d\d?\b)", _day_and_month)
+    apply(rf"{_MONTH} ?(?P<the>the )?{_DAYS}", _month_and_day)
     apply(rf"{_MONTH}(?= \d{{4}})", lambda found, _: _month(found))
     half = rf"(?: ?(?P<half>[AaPp])(?:\. ?)?[Mm]\b{END})"
     apply(
@@ -133,11 +139,16 @@ def _numeric_date(found: Match, numbers: Numbers) -> str:
 
 
 def _day_and_month(found: Match, numbers: Numbers) -> str:
-    return f"{found['the'] or 'the '}{numbers.ordinal(int(found['day']))} of {_month(found)}"
+    return f"{found['the'] or 'the '}{_days(found, numbers, 'the ')} of {_month(found)}"
 
 
 def _month_and_day(found: Match, numbers: Numbers) -> str:
-    return f"{_month(found)} {'the ' * bool(found['the'] or numbers.british)}{numbers.ordinal(int(found['day']))}"
+    article = "the " * bool(found["the"] or numbers.british)
+    return f"{_month(found)} {article}{_days(found, numbers, article)}"
+
+
+def _days(found: Match, numbers: Numbers, article: str) -> str:
+    return f" to {article}".join(numbers.ordinal(int(day)) for day in found.captures("day"))
 
 
 def _time(found: Match, numbers: Numbers) -> str:

@@ -26,6 +26,25 @@ _ORDINAL_ENDINGS = {
 _MINUS = {"fr": "moins", "es": "menos", "it": "meno", "pt": "menos", "nl": "min", "ru": "минус"}
 _RUSSIAN_YEARS = {"год": "masculine", "года": "masculine-genitive", "году": "masculine-locative"}
 _GERMAN_ARTICLES = {"": "der|die|das", "n": "am|vom|zum|zur|im|beim|dem|den|des|(?:sein|ihr|mein)e[mn]"}
+_NOT_NOUNS = {
+    "es": "por|con|del|que|era|fue|para|pero|como|entre|desde|hasta|sobre|cuando|menos|antes|después|los|las|más|nos",
+    "pt": "por|com|que|era|foi|para|como|entre|desde|sobre|quando|menos|antes|depois|mais|mas|dos|das|nos|nas",
+}
+_FEMININE = regex.compile(
+    r"(?!(?:d[ií]a|mapa|planeta|idioma|problema|sistema|programa|tema|poema)s?$)"
+    r"(?:.*(?:as?|dad|dades?|ci[oó]n|ciones|ção|ções|agem|agens)|ve[zc](?:es)?|(?:mujer|mulher)(?:es)?|(?:noche|noite)s?)"
+)
+_SCALE_LETTERS = {"k": 10**3, "M": 10**6, "Md": 10**9}
+
+
+def with_plain_amounts(text: str, numbers: Numbers) -> str:
+    """Rewrites $1,500.50, 3 M€ and 3,50 Euro in the form that prices usually have here."""
+    if numbers.decimal_comma:
+        english = r"(?<![\d.,])\d{1,3}(?:,\d{3})+\.\d+"
+        text = regex.sub(english, lambda found: found[0].replace(",", "").replace(".", ","), text)
+    scaled = rf"({numbers.pattern})\s?({'|'.join(_SCALE_LETTERS)})(?=\p{{Sc}})"
+    text = regex.sub(scaled, lambda found: f"{numbers.value(found[1]) * _SCALE_LETTERS[found[2]]:.0f} ", text)
+    return regex.sub(r"(?<=\d,\d\d\s|\b1\s)(?i:euros?)\b", "€", text)
 
 
 def expand_numbers(text: str, numbers: Numbers) -> str:
@@ -47,6 +66,9 @@ def expand_numbers(text: str, numbers: Numbers) -> str:
     if code in ("de", "nl"):
         text = regex.sub(r"(?<![\d.,])1[1-9]\d\d(?!\d|[.,]\d)", lambda f: spaced(f, numbers.year(int(f[0]))), text)
     text = regex.sub(r"\b(\d\d?):(\d\d)\b", lambda found: f"{int(found[1])} {int(found[2]) or ''}", text)
+    if code in _NOT_NOUNS:
+        counting = rf"({numbers.pattern})(?= (?!(?:{_NOT_NOUNS[code]})\b)(\p{{Ll}}{{3,}}))"
+        text = regex.sub(counting, partial(_counting, numbers=numbers), text)
     return regex.sub(numbers.pattern, lambda found: spaced(found, numbers.read(found[0])), text)
 
 
@@ -60,6 +82,14 @@ def _date(found: Match, numbers: Numbers) -> str:
 
 def _ordinal(found: Match, form: str, numbers: Numbers) -> str:
     return spaced(found, numbers.ordinal(int(found[1]), form))
+
+
+def _counting(found: Match, numbers: Numbers) -> str:
+    """Spanish and Portuguese numbers agree with their noun, whose ending mostly tells its gender."""
+    count, noun = found.groups()
+    if count != "1" and not noun.endswith("s"):
+        return count
+    return spaced(found, numbers.read(count, "feminine" if _FEMININE.fullmatch(noun) else "masculine"))
 
 
 def _russian_year(found: Match, numbers: Numbers) -> str:

@@ -25,11 +25,11 @@ class Numbers:
         self.code = self.locale.language if self.locale else code_of(language)
         self.has_words = self.code in _POINT
         self.british = self.code == "en" and not language.lower().startswith("en-us")
-        self._comma = bool(self.locale) and get_decimal_symbol(self.locale) == ","
-        self._group = r"[. \u00a0\u202f'’]" if self._comma else r"[,\u202f]"
+        self.decimal_comma = bool(self.locale) and get_decimal_symbol(self.locale) == ","
+        self._group = r"[. \u00a0\u202f'’]" if self.decimal_comma else r"[,\u202f]"
         whole, point = (
             rf"[1-9]\d{{0,2}}(?:,\d\d(?=,))*(?:{self._group}\d{{3}})+(?!\d)",
-            "[.,]" if self._comma else r"\.",
+            "[.,]" if self.decimal_comma else r"\.",
         )
         self.pattern = rf"(?<!\d)(?:{whole}|\d+)(?:{point}\d+)?"
         self._parts = regex.compile(rf"({whole}|\d*)(?:{point}(\d+))?")
@@ -66,7 +66,7 @@ class Numbers:
         if not fraction:
             return words
         as_one = self.code not in ("en", "de", "zh") and len(fraction) <= 3 and not fraction.startswith("0")
-        point = "punto" if self.code == "es" and not self._comma else _POINT[self.code]
+        point = "punto" if self.code == "es" and not self.decimal_comma else _POINT[self.code]
         return self._join(words, point, self.cardinal(int(fraction)) if as_one else self.digits(fraction))
 
     def cardinal(self, number: int, gender: str | None = None) -> str:
