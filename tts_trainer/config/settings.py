@@ -219,6 +219,7 @@ class TrainConfig:
     )
     allow: list[str] = field(default_factory=list)
     cpu_advice: str | None = None
+    speaker_encoder: str | None = "resemblyzer"
     origin: Origin = field(default_factory=Origin)
 
     def __post_init__(self) -> None:

@@ -38,6 +38,7 @@ class Request:
     device: str
     data: DataSettings
     allow: list[str] = field(default_factory=list)
+    speaker_encoder: str | None = None
 
     def __post_init__(self) -> None:
         if self.max_clips < 1:

@@ -17,6 +17,7 @@ logger = logging.getLogger(__name__)
 
 IGNORED = (  # no part of what a run is
     *("run_dir", "init_from", "allow", "report", "listen", "recognizer", "recipe", "cpu_advice", "origin"),
+    "speaker_encoder",
     "text.lexicon",  # the corpus's own check guards it
 )
 # These say how or where the run goes on, or can change from one step to the next. The corpus has its own check.
