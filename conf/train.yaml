@@ -32,7 +32,7 @@ trainer:
   precision: auto  # fp32, bf16, fp16 or fp64; auto is the fastest that the hardware has
   deterministic: false  # deterministic CUDA kernels: slower, and a resume is then exact
   budget: null  # the time that you have, such as 8h: the first start picks the steps that fill it
-  max_epochs: null  # passes over the corpus. A recipe's run ends at this or at max_steps, whichever comes first
+  max_epochs: null  # times through the corpus. A recipe's run ends at this or at max_steps, whichever comes first
   max_steps: 800000  # if you give it, the recipe's max_epochs does not count
   schedule_steps: auto  # the steps that phases and schedules spread over: max_steps at first start
   max_time: null  # save and stop this long after the command began, such as 90m, 12h or 12:00:00

@@ -49,6 +49,10 @@ objective:
   weights: {mel: 45, spectral: 0, periodicity: 0, kl: 1, duration: 1, adversarial: 1, feature: 2}
   catch_up: {generated: 0.2, recorded: 0.05, discriminators: 0.05, rest: 0.7}  # when init_from lacks some networks
 
+cpu_advice: Here, size=tiny learns a small vocabulary in minutes, and recipe=vits_finetune adapts a published voice.
+batch: {step_seconds: 240, seconds: auto}  # about 32 clips, as in Piper
+trainer: {max_epochs: 2000}
+
 synthesis:
   noise: 0.667
   duration_noise: 0.8

@@ -51,7 +51,7 @@ def test_the_step_is_cut_into_shards_that_fit(start_toy, monkeypatch, overrides,
 
 def test_the_length_follows_the_corpus(start_toy):
     config, output = start_toy("trainer.max_epochs=3")
-    epoch = float(re.search(r"3\.0 passes over the corpus, each of ([\d.]+) steps", output)[1])
+    epoch = float(re.search(r"3\.0 times through the corpus, each of ([\d.]+) steps", output)[1])
     assert config["trainer"]["max_steps"] == config["trainer"]["schedule_steps"] == 3 * epoch
     assert re.search(r"time +roughly [\d.]+ s", output)
 

@@ -88,8 +88,10 @@ class StepPlan:
         self._latest: tuple[int, np.ndarray, list[np.ndarray]] | None = None
 
     @property
-    def steps_per_pass(self) -> float:
+    def steps_per_epoch(self) -> float:
         return len(self._slots) / self._shards
+
+    steps_per_pass = steps_per_epoch  # its released name
 
     @property
     def padding(self) -> float:

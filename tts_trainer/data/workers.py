@@ -18,7 +18,7 @@ MOST_AUTOMATIC = 2  # clips come ready from the cache, so more rarely helps
 PROCESS_BYTES = 600 * 2**20  # a spawned worker that has imported torch; a forked one needs less
 
 _USUAL_SHARD_SECONDS, _USUAL_SAMPLE_RATE = 60.0, 24_000
-_SHARDS_WORTH_A_WORKER = 4  # in a rank's share of a pass
+_SHARDS_WORTH_A_WORKER = 4  # in a rank's share of an epoch
 
 
 @dataclass(frozen=True)

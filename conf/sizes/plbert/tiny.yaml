@@ -3,7 +3,8 @@
 defaults:
   - override /plbert: tiny
 
-batch: {seconds: 100}
-trainer: {max_steps: 2000}
+cpu_advice: null
+batch: {step_seconds: 100}
+trainer: {max_epochs: null, max_steps: 2000}
 optimizer: {lr: 2.0e-3}
 schedule: {shape: cosine, warmup: 0.05, final: 0.05}

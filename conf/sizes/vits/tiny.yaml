@@ -15,10 +15,12 @@ model:
 
 objective:
   discriminators_from: 0.95
+  pad_to_class: false
   token_multiple: 1
 
-batch: {seconds: 8}
-trainer: {max_steps: 3000}
+cpu_advice: null
+batch: {step_seconds: 8}
+trainer: {max_epochs: null, max_steps: 3000}
 optimizer: {lr: 2.0e-3, clip_norm: 100}
 schedule: {shape: cosine, warmup: 0.02, final: 0.02}
 checkpoint: {every_steps: 1000}

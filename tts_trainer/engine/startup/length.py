@@ -45,7 +45,7 @@ def _steps_asked_for(run: Run) -> int:
     trainer, origin = run.config.trainer, run.config.origin
     limits = {"trainer.max_steps": trainer.max_steps}
     if trainer.max_epochs:
-        limits["trainer.max_epochs"] = math.ceil(trainer.max_epochs * run.plan.steps_per_pass)
+        limits["trainer.max_epochs"] = math.ceil(trainer.max_epochs * run.plan.steps_per_epoch)
     # A budget gives way only to a limit on the command line, and not to one in a recipe.
     own = [steps for key, steps in limits.items() if (key in origin.given if trainer.budget else origin.names(key))]
     if own:

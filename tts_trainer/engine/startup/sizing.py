@@ -22,7 +22,7 @@ logger = logging.getLogger(__name__)
 
 # Of the memory within reach. A GPU's rest is for fragments and NCCL; a host's is for workers, saves and others.
 USABLE_SHARE = {"cuda": 0.8, "cpu": 0.5}
-FEWEST_STEPS_A_PASS = 4  # in an epoch, so that the steps of a small corpus still differ
+FEWEST_STEPS_AN_EPOCH = 4  # so that the steps of a small corpus still differ
 LARGEST_CPU_SHARD = 30  # seconds. Each larger size would take minutes to try
 GROWTH = 2.0  # at most, from one trial to the next
 CLOSE_ENOUGH = 1.1
@@ -59,7 +59,7 @@ def _step_seconds(run: Run) -> float | None:
     step = run.config.batch.step_seconds
     if step is None or run.config.origin.names("batch.step_seconds"):
         return step
-    return min(step, math.ceil(run.corpus.train.seconds / FEWEST_STEPS_A_PASS))
+    return min(step, math.ceil(run.corpus.train.seconds / FEWEST_STEPS_AN_EPOCH))
 
 
 def _longest(run: Run) -> int:
@@ -93,7 +93,7 @@ def fit_shard_seconds(run: Run, local_ranks: int, most: int | None = None) -> fl
         logger.info("Shards of %d s need %.1f GiB, of the %.1f GiB allowed.", seconds, peak.bytes / GIB, budget / GIB)
         return peak.bytes
 
-    most = most or int(run.corpus.train.seconds / int(run.config.batch.shards) / FEWEST_STEPS_A_PASS)
+    most = most or int(run.corpus.train.seconds / int(run.config.batch.shards) / FEWEST_STEPS_AN_EPOCH)
     seconds = min(run.group.gather(largest_fitting(peak_at, budget, longest, most)))
     if not seconds:
         raise ConfigError(

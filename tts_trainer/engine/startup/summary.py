@@ -37,7 +37,7 @@ def log_start(run: Run, workers: WorkerBudget) -> None:
         "devices": f"{devices} x {describe_device(replicas.devices[0])}{strategy}, {threads} thread(s) each",
         "precision": replicas.precision.name,
         "audio per step": f"up to {shards * seconds:g} s, in {shards} shard(s) of {seconds:g} s; "
-        f"{len(corpus.train) / run.plan.steps_per_pass:.1f} clips on average, {run.plan.padding:.0%} padding",
+        f"{len(corpus.train) / run.plan.steps_per_epoch:.1f} clips on average, {run.plan.padding:.0%} padding",
         "workers": workers.explanation,
     }
     if config.optimizer.frozen:
@@ -50,12 +50,12 @@ def log_start(run: Run, workers: WorkerBudget) -> None:
 
 
 def log_length(run: Run, pace: Pace | None) -> None:
-    timeline, steps, epoch = run.stepper.timeline, run.config.trainer.max_steps, run.plan.steps_per_pass
+    timeline, steps, epoch = run.stepper.timeline, run.config.trainer.max_steps, run.plan.steps_per_epoch
     spans = phase_spans(timeline, steps)
     starts = ", ".join(f"{phase.name} from {span.start + 1}" for phase, span in spans)
     rows = {
         "steps": f"{run.step + 1} to {steps}; {starts}",
-        "epochs": f"{steps / epoch:,.1f} passes over the corpus, each of {epoch:,.1f} steps",
+        "epochs": f"{steps / epoch:,.1f} times through the corpus, each of {epoch:,.1f} steps",
     }
     if pace:
         about = "roughly" if pace.is_rough else "about"

@@ -1,6 +1,7 @@
 """VITS (Kim, Kong and Son 2021, arXiv:2106.06103)."""
 
 from tts_trainer.models.vits.durations import DeterministicDurationPredictor, StochasticDurationPredictor
+from tts_trainer.models.vits.encoding import Encoding, Windows
 from tts_trainer.models.vits.flow import Flow
 from tts_trainer.models.vits.hifigan import HifiGanDecoder
 from tts_trainer.models.vits.istft import IstftDecoder
@@ -11,6 +12,7 @@ from tts_trainer.models.vits.text_encoder import TextEncoder
 
 __all__ = [
     "DeterministicDurationPredictor",
+    "Encoding",
     "Flow",
     "HifiGanDecoder",
     "IstftDecoder",
@@ -20,4 +22,5 @@ __all__ = [
     "TextEncoder",
     "Vits",
     "VitsObjective",
+    "Windows",
 ]
