@@ -8,15 +8,16 @@ from tts_trainer.moved import MovedFinder
 
 if TYPE_CHECKING:
     from tts_trainer.config import load_config
+    from tts_trainer.engine.data_module import load_corpus
     from tts_trainer.tasks.train import train
     from tts_trainer.voice import Voice
 
-__all__ = ["Voice", "load_config", "train"]
+__all__ = ["Voice", "load_config", "load_corpus", "train"]
 
 sys.meta_path.insert(0, MovedFinder())
 
 # Imported on first use, so that importing a model loads neither Lightning nor Hydra.
-_HOMES = {"Voice": "voice", "load_config": "config", "train": "tasks.train"}
+_HOMES = {"Voice": "voice", "load_config": "config", "load_corpus": "engine.data_module", "train": "tasks.train"}
 
 
 def __getattr__(name: str) -> Any:

@@ -15,7 +15,7 @@ from tts_trainer.engine.devices.hardware import best_precision, node_devices, re
 from tts_trainer.engine.devices.memory import host_memory_reused
 from tts_trainer.engine.launch.status import Heartbeat
 from tts_trainer.engine.startup.beginning import Beginning
-from tts_trainer.engine.startup.corpus import open_corpus
+from tts_trainer.engine.startup.corpus import open_corpus, with_grown_tables
 from tts_trainer.engine.startup.resume import settle
 from tts_trainer.engine.startup.setup import build_objective, describe_voice
 from tts_trainer.engine.startup.sizing import smallest_plan, with_chosen_batch
@@ -43,9 +43,7 @@ def built_run(
             tuned_torch(devices, placement.local_ranks, config.trainer.deterministic, config.trainer.tf32)
         )
         with working_on("checking the corpus"):
-            corpus = open_corpus(
-                config, beginning.voice, stored, folder.path if is_new and not placement.rank else None
-            )
+            corpus = open_corpus(config, beginning.voice, stored, writes=for_training and not placement.rank)
         config = replace(config, text=config.text.settled(corpus.tokenizer.to_dict()))
         description = describe_voice(config, corpus)
         objective = build_objective(config, description)
@@ -65,7 +63,9 @@ def built_run(
         stepper, plan = build_stepper(config, replicas, group, steps), smallest_plan(config, corpus)
         run = Run(config, folder, Checkpoints(folder.checkpoints), corpus, plan, description, stepper, heartbeat, fresh)
         if stored:
-            run.load_state_dict(stored)
+            run.load_state_dict(
+                stored if stored["corpus"] == corpus.fingerprint else with_grown_tables(stored, objective)
+            )
             heartbeat.beat(saved_step=run.step)
         del stored
         beginning.release_weights()

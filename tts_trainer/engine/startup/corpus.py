@@ -1,27 +1,116 @@
 """The corpus of a run: checked, with the tables of the voice that it continues, and compared with the stored one."""
 
+import json
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
+from torch import Tensor, nn
+
 from tts_trainer.config.settings import TrainConfig
-from tts_trainer.data.corpus import Corpus, prepare_corpus
+from tts_trainer.contract import Objective
+from tts_trainer.data.changes import describe_changes
+from tts_trainer.data.corpus import REPORT_NAME, Corpus, prepare_corpus
+from tts_trainer.data.record import CorpusRecord
 from tts_trainer.engine.startup.inheritance import inherited_tables
-from tts_trainer.engine.startup.resume import advice_on_resuming
 from tts_trainer.engine.startup.setup import input_limits
 from tts_trainer.errors import DataError
+from tts_trainer.files import write_text
 from tts_trainer.voice_files import VoiceDescription
+
+logger = logging.getLogger(__name__)
 
 
 def open_corpus(
-    config: TrainConfig, base: VoiceDescription | None, stored: Mapping[str, Any], report_dir: Path | None
+    config: TrainConfig, base: VoiceDescription | None, stored: Mapping[str, Any], writes: bool = False
 ) -> Corpus:
-    """`base` is the voice of the checkpoint `stored`, or of init_from. A new run has an empty `stored`."""
-    limits = input_limits(config)
-    corpus = prepare_corpus(config.data, config.text, limits, **inherited_tables(base, limits), report_dir=report_dir)
+    """`base` is the voice of the checkpoint `stored`, or of init_from. A new run has an empty `stored`.
+
+    With `writes`, the run's folder gets the report of a first start, or the note of an accepted change.
+    """
+    limits, record = input_limits(config), _stored_record(config, stored)
+    tables, report_dir = inherited_tables(base, limits), config.run_path if writes and not stored else None
+    corpus = prepare_corpus(config.data, config.text, limits, **tables, report_dir=report_dir, record=record)
     if stored and stored["corpus"] != corpus.fingerprint:
-        raise DataError(
-            "The corpus has changed since this run began: its clips, transcripts, speakers or validation split differ. "
-            + advice_on_resuming(config, "it")
-        )
+        _accept_or_refuse(config, corpus, stored, rows_known=bool(record.rows), writes=writes)
     return corpus
+
+
+def with_grown_tables(stored: Mapping[str, Any], objective: Objective) -> dict[str, Any]:
+    """Returns a checkpoint's contents with a row for each new symbol and speaker: fresh weights, and zero moments."""
+    own, weights = objective.state_dict(), dict(stored["state_dict"])
+    for key, table in weights.items():
+        if key in own and _has_more_rows(own[key], table):
+            logger.info("Grown: %s, from %d rows to %d", key, len(table), len(own[key]))
+            weights[key] = _extended(table, own[key])
+    contents = {**stored, "state_dict": weights, "optimizers": dict(stored["optimizers"])}
+    for group, parts in objective.parameter_groups().items():
+        parameters, state = dict(nn.ModuleDict(parts).named_parameters()), stored["optimizers"][group]
+        moments = {
+            name: {key: _extended(value, parameters[name], zeros=True) for key, value in values.items()}
+            for name, values in state["moments"].items()
+        }
+        contents["optimizers"][group] = {**state, "moments": moments}
+    if average := stored.get("average"):
+        averaged = {name: _extended(table, own[f"model.{name}"]) for name, table in average["weights"].items()}
+        contents["average"] = {**average, "weights": averaged}
+    return contents
+
+
+def _has_more_rows(table: Tensor, stored: object) -> bool:
+    alike = isinstance(stored, Tensor) and stored.ndim == table.ndim > 0 and stored.shape[1:] == table.shape[1:]
+    return alike and len(table) > len(stored)  # type: ignore[arg-type]
+
+
+def _extended(stored: Any, table: Tensor, zeros: bool = False) -> Any:
+    if not _has_more_rows(table, stored):
+        return stored
+    rows = table[len(stored) :].detach().to(stored)
+    return torch.cat([stored, torch.zeros_like(rows) if zeros else rows])
+
+
+def _stored_record(config: TrainConfig, stored: Mapping[str, Any]) -> CorpusRecord:
+    if not stored:
+        return CorpusRecord()
+    if "corpus_record" in stored:
+        return CorpusRecord.unpack(stored["corpus_record"])
+    return CorpusRecord.from_report(config.run_path / REPORT_NAME, stored["config"]["data"]["encoding"])
+
+
+def _accept_or_refuse(
+    config: TrainConfig, corpus: Corpus, stored: Mapping[str, Any], rows_known: bool, writes: bool
+) -> None:
+    """An accepted change is written down at once, so that it still holds if the run dies before its next save."""
+    step, folder = stored["global_step"], config.run_path / "corpus_changes"
+    change = {"step": step, "from": stored["corpus"], "to": corpus.fingerprint}
+    if corpus.changes:
+        what = describe_changes(corpus.changes)
+    elif rows_known:
+        what = "its rows are the same, so a recording's samples, data.extra_texts or the reading of the texts differ."
+    else:
+        what = (
+            f"its rows or their order differ. The run has no {REPORT_NAME} to tell which, or which were held out. "
+            "If a list is not UTF-8, name the encoding that it was first read in with data.encoding."
+        )
+    if not config.data.accept_changes and not _was_accepted(folder, change):
+        raise DataError(
+            f"The corpus has changed since this run's step {step}: {what}\n"
+            f"To go on from step {step} with the corpus as it is now, add data.accept_changes=true. Or put it back."
+        )
+    logger.warning("The run goes on from step %d with a changed corpus: %s", step, what)
+    if writes:
+        change["rows"] = [one.message for one in corpus.changes]
+        write_text(folder / f"step_{step:08d}.json", json.dumps(change, indent=1))
+
+
+def _was_accepted(folder: Path, change: Mapping[str, Any]) -> bool:
+    for path in folder.glob("step_*.json"):
+        try:
+            noted = json.loads(path.read_bytes())
+            if (noted["from"], noted["to"]) == (change["from"], change["to"]) and noted["step"] >= change["step"]:
+                return True
+        except (OSError, ValueError, KeyError, TypeError):
+            logger.warning("%s is damaged, and does not count as an accepted change.", path)
+    return False

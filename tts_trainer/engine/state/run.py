@@ -74,6 +74,7 @@ class Run:
             "global_step": self.step,
             "config": asdict(self.config),
             "corpus": self.corpus.fingerprint,
+            "corpus_record": self.corpus.record,
             "voice": asdict(self._current_description()),
             "fresh": self.fresh,
             "scores": self.scores,
