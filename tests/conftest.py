@@ -3,6 +3,7 @@ import os
 
 import pytest
 
+from tests.composing import remembering_compose
 from tts_trainer import load_config, train
 from tts_trainer.audio.io import write_audio
 from tts_trainer.text import espeak
@@ -13,6 +14,13 @@ def private_cache(tmp_path_factory):
     """No test reads or fills the user's cache."""
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TTS_TRAINER_CACHE", os.fspath(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def remembered_configs():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("tts_trainer.config.compose.compose", remembering_compose)
         yield
 
 
