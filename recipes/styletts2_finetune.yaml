@@ -14,4 +14,5 @@ objective:
     finetune_diffusion: 20
     finetune_joint: 20
 
-trainer: {max_steps: 5000}
+batch: {step_seconds: 64}  # the original's 8 clips
+trainer: {max_epochs: 50, max_steps: 5000}

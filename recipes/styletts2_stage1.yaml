@@ -4,3 +4,4 @@ defaults:
 
 objective:
   phases: {prosody: 0, diffusion: 0, joint: 0}
+trainer: {max_epochs: 220}  # its share of the whole run's 320

@@ -4,3 +4,4 @@ defaults:
 
 objective:
   phases: {aligner: 0, acoustic: 0, tma: 0}
+trainer: {max_epochs: 100}  # its share of the whole run's 320
