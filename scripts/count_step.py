@@ -39,9 +39,13 @@ class Case:
     clips: int
     seconds: float
     blanks: bool  # between the symbols
+    shard_seconds: float  # for counting shapes
 
 
-CASES = {"vits": Case("vits_ms", "adversarial", 18, 6.6, True), "styletts2": Case("styletts2_ms", "joint", 2, 7, False)}
+CASES = {
+    "vits": Case("vits_ms", "adversarial", 18, 6.6, True, 120),
+    "styletts2": Case("styletts2_ms", "joint", 2, 7, False, 16),
+}
 
 
 def count(case: Case, overrides: Sequence[str], precision: str, steps: int, shape_steps: int) -> dict[str, Any]:
@@ -65,7 +69,7 @@ def count(case: Case, overrides: Sequence[str], precision: str, steps: int, shap
     most = max(tallies[1:] or tallies, key=lambda tally: tally.by_pass.total())
     passes, ljspeech = objective.passes(case.phase, 1), MadeUpClips.like_ljspeech(limits, case.blanks)
     with patch(ALIGN_ONE_CLIP, lambda model, aligner, batch, item, tokens: batch.tokens[item, :tokens]):
-        shapes = count_shapes(objective, case.phase, ljspeech, float(config.batch.seconds), shape_steps)
+        shapes = count_shapes(objective, case.phase, ljspeech, case.shard_seconds, shape_steps)
     return {
         "operations": most.by_pass.total(),
         "waits": most.waits.total(),
