@@ -1,9 +1,11 @@
 """Hurt one two-rank run again and again, and compare it with a run that was left alone. Needs Linux.
 
-python scripts/fault_drill.py [--faults 100] [--seed 0] [--only KIND ...]
+python scripts/fault_drill.py [--family toy] [--faults 100] [--seed 0] [--only KIND ...] [--fresh]
 """
 
 import argparse
+import gc
+import io
 import os
 import random
 import signal
@@ -11,19 +13,42 @@ import sys
 import tempfile
 import time
 from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
-from drill.job import Job, wait_for
+import torch
+from drill.forked_job import ForkedJob
+from drill.job import HERE, TOY, TOY_ARGUMENTS, wait_for
 
-SAVE_EVERY, STALL_SECONDS = 10, 8
+from tts_trainer import cli
+from tts_trainer.audio.io import write_audio
+from tts_trainer.text import espeak
+
 SETTINGS = [
-    *("trainer.devices=2", "batch.shards=4", "batch.seconds=2", "data.workers=1", "log.sample_speakers=1"),
-    *("trainer.schedule_steps=400", f"trainer.stall_seconds={STALL_SECONDS}", "trainer.rehearse=false"),
+    *("trainer.devices=2", "batch.shards=4", "batch.seconds=1", "data.workers=1", "log.sample_speakers=1"),
+    *("text.frontend=characters", "trainer.rehearse=false"),
 ]
-ENDLESS = ["trainer.max_steps=1000000", f"checkpoint.every_steps={SAVE_EVERY}"]
-STOP_SIGNALS = [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1]
+STOP_SIGNALS = [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGHUP]
+SABOTEUR = "+callbacks.saboteur._target_=sabotage.Saboteur"
+WORDS = ["yes", "no", "stop", "go", "left", "right", "north", "south", "water", "garden", "morning", "paper"]
+
+
+@dataclass(frozen=True)
+class Family:
+    plain: Sequence[str]  # the undisturbed run's arguments
+    faulty: Sequence[str]
+    save_every: int
+
+
+FAMILIES = {
+    "toy": Family(TOY_ARGUMENTS[:2], TOY_ARGUMENTS, 5),
+    **{
+        name: Family(tiny := [f"recipe={name}_ms", "size=tiny"], [*tiny, SABOTEUR], 2) for name in ("vits", "styletts2")
+    },
+}
 
 
 @dataclass(frozen=True)
@@ -35,8 +60,10 @@ class Damage:
 class Drill:
     """Each fault's method strikes, and returns the exit status that it should cause, or None for a restart."""
 
-    def __init__(self, job: Job, rng: random.Random) -> None:
-        self.job, self.rng = job, rng
+    def __init__(self, job: ForkedJob, rng: random.Random, save_every: int) -> None:
+        self.job, self.rng, self.save_every = job, rng, save_every
+        self.endless = ["trainer.max_steps=1000000", f"checkpoint.every_steps={save_every}"]
+        job.start(*self.endless)
         self.safe_step = 0  # of the last good checkpoint
 
     def kill_rank(self) -> None:
@@ -60,6 +87,20 @@ class Drill:
     def signal_job(self) -> int:
         self.job.signal_all(number := self.rng.choice(STOP_SIGNALS))
         return 128 + number
+
+    def hang_up(self) -> int:
+        """As when a terminal's window or connection closes."""
+        self.job.close_terminal()
+        self.job.signal_all(signal.SIGHUP)
+        return 128 + signal.SIGHUP
+
+    def lost_terminal(self) -> int:
+        """As after `disown`. The same ranks must train on, past a save and its message. Then they get a new one."""
+        self.job.close_terminal()
+        rank, step = self.job.trace()[-1]
+        assert self.job.wait_for_step(step + self.save_every + 1) == rank, "The lost terminal caused a restart."
+        self.job.signal_all(signal.SIGTERM)
+        return 128 + signal.SIGTERM
 
     def kill_in_save(self) -> None:
         self.job.order("kill_in_save")
@@ -86,7 +127,8 @@ class Drill:
     def strike(self, kind: str) -> Damage:
         job, before = self.job, max(self.job.checkpoints(), default=0)
         wait_for(lambda: max(job.checkpoints(), default=0) > before, "progress")
-        time.sleep(self.rng.uniform(0, 0.5))
+        job.wait_for_step(max(job.checkpoints()) + self.rng.randrange(self.save_every))
+        time.sleep(self.rng.uniform(0, 0.2))
         victim, self.safe_step, began = job.trace()[-1][0], max(job.checkpoints()), time.monotonic()
 
         expected = getattr(self, kind)()
@@ -94,14 +136,14 @@ class Drill:
             status = job.wait()
             assert status == expected, f"{kind} gave exit status {status}, not {expected}:\n{job.output}"
             assert "Traceback" not in job.output, job.output
-            job.start(*ENDLESS)
+            job.start(*self.endless)
         wait_for(lambda: job.trace()[-1][0] != victim, f"training to go on after {kind}")
 
         trace = job.trace()
         last = max(index for index, (pid, _) in enumerate(trace) if pid == victim)
         reached, resumed = trace[last][1], trace[last + 1][1] - 1
         assert resumed >= self.safe_step, f"{kind}: resumed from step {resumed}, but {self.safe_step} was saved"
-        assert resumed == reached or not kind.startswith("signal"), f"{kind} lost steps {resumed + 1} to {reached}"
+        assert resumed == reached or kind not in LOSSLESS, f"{kind} lost steps {resumed + 1} to {reached}"
         return Damage(reached - resumed, time.monotonic() - began)
 
     def _some_rank(self) -> int:
@@ -109,30 +151,68 @@ class Drill:
 
 
 KINDS = [name for name in vars(Drill) if not name.startswith("_") and name != "strike"]
+LOSSLESS = ("signal_rank", "signal_job", "hang_up", "lost_terminal")
+
+
+def write_corpus(folder: Path) -> Path:
+    """Two speakers say a word a clip, so that a step is cheap."""
+    folder.mkdir()
+    rows = ["audio|speaker|text\n"]
+    for speaker, pitch in (("low", 30), ("high", 70)):
+        for word in WORDS:
+            wave = espeak.speak(word, "en-us", words_per_minute=100, pitch=pitch)
+            write_audio(folder / f"{speaker}_{word}.wav", 0.8 * wave, espeak.SAMPLE_RATE)
+            rows.append(f"{speaker}_{word}.wav|{speaker}|{word}\n")
+    (folder / "metadata.csv").write_text("".join(rows))
+    return folder
+
+
+def warm_up(arguments: Sequence[str], run_dir: Path) -> None:
+    """Rehearses and trains one step here, so that each forked job finds its modules imported and its kernels built."""
+    os.environ.update(OMP_NUM_THREADS="1", CUDA_VISIBLE_DEVICES="")  # neither a thread pool nor CUDA survives a fork
+    torch.set_num_threads(1)
+    sys.path += [str(HERE), str(TOY)]
+    here = ["trainer.devices=1", "trainer.max_restarts=0", "trainer.max_steps=1", "trainer.rehearse=true"]
+    with redirect_stdout(io.StringIO()):
+        cli.main([*arguments, *here, "data.workers=0", f"run_dir={run_dir}"])
+    gc.freeze()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--family", choices=FAMILIES, default="toy")
     parser.add_argument("--faults", type=int, default=100)
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--only", nargs="+", choices=KINDS, default=KINDS)
+    parser.add_argument("--fresh", action="store_true", help="start a new interpreter for each command")
+    parser.add_argument("--stall-seconds", type=float, default=8, help="raise it on a busy machine")
     options = parser.parse_args()
-    rng = random.Random(options.seed)
+    family, rng, ForkedJob.fresh = FAMILIES[options.family], random.Random(options.seed), options.fresh
     kinds = (options.only * options.faults)[: options.faults]
     rng.shuffle(kinds)
 
     damages = defaultdict(list)
-    with tempfile.TemporaryDirectory() as name, Job(Path(name, "hurt"), *SETTINGS) as job:
-        drill = Drill(job.start(*ENDLESS), rng)
-        for number, kind in enumerate(kinds, start=1):
-            damages[kind].append(damage := drill.strike(kind))
-            print(f"{number}: {kind}, {damage.lost_steps} steps lost, {damage.seconds:.1f} s", file=sys.stderr)
-        job.signal_all(signal.SIGTERM)
-        job.wait()
-        steps = max(job.checkpoints()) + SAVE_EVERY
-        job.finish(f"trainer.max_steps={steps}")
-        with Job(Path(name, "left alone"), *SETTINGS) as reference:
-            reference.finish(f"trainer.max_steps={steps}")
+    with tempfile.TemporaryDirectory() as name:
+        schedule = max(12, options.faults * family.save_every)  # so that the faults fall in every phase
+        settings = [*SETTINGS, f"data.path={write_corpus(Path(name, 'corpus'))}", f"trainer.schedule_steps={schedule}"]
+        settings.append(f"trainer.stall_seconds={options.stall_seconds}")
+        warm_up([*family.plain, *settings], Path(name, "warm-up"))
+        with ForkedJob(Path(name, "hurt"), *settings, family=family.faulty) as job:
+            drill = Drill(job, rng, family.save_every)
+            try:
+                for number, kind in enumerate(kinds, start=1):
+                    damages[kind].append(damage := drill.strike(kind))
+                    print(f"{number}: {kind}, {damage.lost_steps} steps lost, {damage.seconds:.1f} s", file=sys.stderr)
+            except TimeoutError as error:
+                error.add_note(job.output[-4000:])
+                raise
+            job.signal_all(signal.SIGTERM)
+            job.wait()
+            steps = max(job.checkpoints()) + family.save_every
+            job.finish(f"trainer.max_steps={steps}")
+        with ForkedJob(Path(name, "left alone"), *settings, family=family.plain) as reference:
+            reference.start(f"trainer.max_steps={steps}").process.wait(60 * steps)
+            assert reference.wait() == 0, reference.output
             distance = job.distance(reference)
 
     print("| Fault | Times | Most steps lost | Longest recovery |\n| --- | --: | --: | --: |")

@@ -27,12 +27,13 @@ from tts_trainer.install import preload
 VERBS = {
     "train": "train a voice, or resume its run (the default)",
     "check": "report every fault in a corpus, without training",
+    "validate": "give a run's validation figures, without training",
     "synthesize": "speak a text, or convert a recording",
     "export": "write a voice for Piper, as ONNX, or as a small folder",
     "evaluate": "score a voice on recordings, or rank the checkpoints of a run",
     "doctor": "check this machine and this installation",
 }
-RECIPE_VERBS = ("train", "check")
+RECIPE_VERBS = ("train", "check", "validate")
 OPTIONAL_VALUES = {  # the first is the default
     ("--cfg", "-c"): ("job", "hydra", "all"),
     ("--info", "-i"): ("all", "config", "defaults", "defaults-tree", "plugins", "searchpath"),
@@ -48,7 +49,7 @@ verbs:
 recipes:
 {recipes}
 
-main keys of train and check:
+main keys of train, check and validate:
   recipe, size               a recipe's name or file; tiny, medium or base
   data.path                  a manifest or a corpus folder; unset: the demo corpus
   run_dir                    default runs/<recipe>; run_dir alone resumes a run

@@ -1,4 +1,4 @@
-"""The real command on the faulty toy family, as a job that can be watched and hurt."""
+"""The real command, by default on the faulty toy family, as a job that can be watched and hurt."""
 
 import json
 import os
@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import time
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -26,7 +27,7 @@ def wait_for(condition: Callable[[], T], what: str, seconds: float = PATIENCE_SE
     while not (result := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"Waited {seconds} s for {what}.")
-        time.sleep(0.02)
+        time.sleep(0.05)
     return result
 
 
@@ -37,6 +38,8 @@ class Job:
         self.folder, self.run, self.arguments = folder, folder / "run", [*family, *overrides]
         self.process: subprocess.Popen[bytes] | None = None
         self.log = folder / "output"
+        self._traces: dict[int, list[tuple[int, int]]] = defaultdict(list)
+        self._traced_bytes = 0
         folder.mkdir(parents=True, exist_ok=True)
 
     def __enter__(self) -> Self:
@@ -56,11 +59,12 @@ class Job:
             "CUDA_VISIBLE_DEVICES": "",
         }
         command = [sys.executable, *launcher, "-m", "tts_trainer", *self.arguments, f"run_dir={self.run}", *overrides]
-        with self.log.open("wb") as log:
-            self.process = subprocess.Popen(
-                command, env={**os.environ, **own, **environment}, stdout=log, stderr=log, start_new_session=True
-            )
+        self.process = self.spawn(command, {**os.environ, **own, **environment})
         return self
+
+    def spawn(self, command: Sequence[str], environment: Mapping[str, str]) -> Any:
+        with self.log.open("wb") as log:
+            return subprocess.Popen(command, env=environment, stdout=log, stderr=log, start_new_session=True)
 
     def wait(self) -> int:
         """The exit status. Every process of the job must go with the command."""
@@ -77,14 +81,14 @@ class Job:
 
     @property
     def output(self) -> str:
-        return self.log.read_text(encoding="utf-8")
+        return self.log.read_text(encoding="utf-8", errors="replace")
 
     def members(self) -> list[psutil.Process]:
         found = []
-        for process in psutil.process_iter() if self.process else ():
+        for pid in psutil.pids() if self.process else ():
             with suppress(psutil.Error, ProcessLookupError):
-                if os.getsid(process.pid) == self.process.pid and process.status() != psutil.STATUS_ZOMBIE:
-                    found.append(process)
+                if os.getsid(pid) == self.process.pid and psutil.Process(pid).status() != psutil.STATUS_ZOMBIE:
+                    found.append(psutil.Process(pid))
         return found
 
     def signal_all(self, number: signal.Signals) -> None:
@@ -96,9 +100,13 @@ class Job:
 
     def trace(self, rank: int = 0) -> list[tuple[int, int]]:
         """The process and the step, for each step that a rank began."""
-        path = self.folder / "trace"
-        rows = [list(map(int, line.split())) for line in path.read_text().split("\n")[:-1]] if path.exists() else []
-        return [(pid, step) for own, pid, step in rows if own == rank]
+        with suppress(FileNotFoundError), (self.folder / "trace").open("rb") as file:
+            file.seek(self._traced_bytes)
+            for line in file.read().split(b"\n")[:-1]:
+                own, pid, step = map(int, line.split())
+                self._traces[own].append((pid, step))
+                self._traced_bytes += len(line) + 1
+        return list(self._traces[rank])
 
     def wait_for_step(self, step: int, rank: int = 0) -> int:
         """The rank's process id, once it has begun that step."""

@@ -12,6 +12,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 from scripts.drill.job import Job
 
+pytestmark = pytest.mark.long
 TOY = [
     *("trainer.devices=2", "data.workers=1", "trainer.max_steps=24", "checkpoint.every_steps=5"),
     *("trainer.rehearse=false", "log.every_steps=1", "log.sample_speakers=1"),
@@ -114,9 +115,9 @@ def test_two_jobs_cannot_share_a_run_folder_and_ranks_die_with_their_supervisor(
     assert job.wait() == -signal.SIGKILL
 
 
-def test_the_drill_survives_five_faults():
-    kinds = ["kill_worker", "kill_in_save", "truncated_checkpoint", "full_disk", "signal_job"]
-    command = [sys.executable, Path(__file__).parents[2] / "scripts/fault_drill.py", "--faults=5", "--only", *kinds]
+def test_the_drill_survives_six_faults():
+    kinds = ["kill_worker", "kill_in_save", "truncated_checkpoint", "full_disk", "hang_up", "lost_terminal"]
+    command = [sys.executable, Path(__file__).parents[2] / "scripts/fault_drill.py", "--faults=6", "--only", *kinds]
     result = subprocess.run(command, capture_output=True, text=True, timeout=900)
     assert result.returncode == 0, result.stdout + result.stderr
     assert "Largest difference from the undisturbed weights: 0\n" in result.stdout

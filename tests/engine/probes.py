@@ -52,3 +52,8 @@ class StopsOneRank(Callback):
     def on_train_batch_end(self, trainer, *_):
         if trainer.global_rank == 1 and trainer.global_step == self.step:
             trainer.should_stop = True
+
+
+class SaysWhatItSees(Callback):
+    def on_validation_end(self, trainer, pl_module):
+        print(f"A callback sees step {trainer.global_step} and {trainer.callback_metrics['validation/mel']:.4f}")

@@ -94,6 +94,13 @@ def test_a_changed_rate_scales_the_schedule_from_then_on_and_across_a_resume(run
     assert not same(changed, run([], name="plain"))
 
 
+def test_a_change_outlasts_its_callback_and_a_resume_says_so(run, capsys):
+    freezing = at_step(1, lambda _, module: module.objective.model.decoder.requires_grad_(False))
+    before = run([freezing], "trainer.max_steps=2")
+    assert same(before, run([]), "model.decoder.")
+    assert "tensors frozen, such as model.decoder." in capsys.readouterr().out
+
+
 def test_a_freeze_holds_across_a_resume_and_a_change_of_phase_until_it_is_lifted(run):
     def setting(value):
         return lambda _, module: module.objective.model.decoder.requires_grad_(value)

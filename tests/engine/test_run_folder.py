@@ -11,6 +11,7 @@ from toy import HummerObjective
 from tts_trainer.checkpoint import read_checkpoint
 from tts_trainer.engine.launch.signals import noted_signals
 from tts_trainer.engine.launch.status import Heartbeat, Status
+from tts_trainer.engine.step.stepper import Stepper
 from tts_trainer.errors import Stopped, TrainerError, UserError
 
 
@@ -19,14 +20,14 @@ def before_step(monkeypatch):
     """Sets something to happen as a step begins."""
 
     def arrange(number, action):
-        passes, pending = HummerObjective.passes, [action]
+        step, pending = Stepper.step, [action]
 
-        def noticing(self, phase, step):
-            if step + 1 == number and pending:
+        def noticing(self, loaded):
+            if loaded.step + 1 == number and pending:
                 pending.pop()()
-            return passes(self, phase, step)
+            return step(self, loaded)
 
-        monkeypatch.setattr(HummerObjective, "passes", noticing)
+        monkeypatch.setattr(Stepper, "step", noticing)
 
     return arrange
 
@@ -75,6 +76,12 @@ def test_a_renamed_run_is_saved_at_its_new_path_and_says_so(train_toy, run_dir, 
     assert not run_dir.exists()
     assert saved_steps(moved) == [2, 3]
     assert "after step 3" in train_toy(f"run_dir={moved}")
+
+
+def test_a_rename_during_the_rehearsal_is_noticed_too(train_toy, run_dir, before_step):
+    before_step(1, lambda: run_dir.rename(run_dir.with_name("renamed")))
+    with pytest.raises(UserError, match=r"was moved to .*renamed"):
+        train_toy()
 
 
 def test_a_deleted_run_folder_gets_a_message(train_toy, run_dir, before_step):

@@ -34,6 +34,8 @@ class CallbackChanges:
         self._scheduled: dict[str, float] = {}
         self._seen: dict[str, dict[str, Any]] = {}
         self.show_freezes()
+        if kept := self._in_words():
+            logger.info("Changed by a callback, and kept: %s.", "; ".join(kept))
 
     def prepare(self, step: int) -> None:
         """Sets the optimisers to the schedule's values for `step`, with the changes so far."""
@@ -67,6 +69,13 @@ class CallbackChanges:
         self._note_settings()
         self._note_freezes()
         return {"factors": self.factors, "settings": self.settings, "frozen": sorted(self.frozen)}
+
+    def _in_words(self) -> list[str]:
+        return [
+            *(f"the rate of {part} times {factor:g}" for part, factor in self.factors.items() if factor != 1),
+            *(f"{key}={value} for {part}" for part, own in self.settings.items() for key, value in own.items()),
+            *([f"{len(self.frozen)} tensors frozen, such as {min(self.frozen)}"] if self.frozen else []),
+        ]
 
     def _note_freezes(self) -> None:
         self.frozen = {name for name, parameter in self._free.items() if not parameter.requires_grad}

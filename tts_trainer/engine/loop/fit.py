@@ -34,7 +34,7 @@ def fit(run: Run, workers: WorkerBudget, deadline: float | None, extra_callbacks
         unsupervised = group.ranks == 1 and run.heartbeat.path is None
         signals = stack.enter_context(noted_signals(abort_on_second_ctrl_c=unsupervised))
         stack.enter_context(quiet_writer_thread())
-        stack.enter_context(_moves_explained(FolderWatch(run.folder.path)))
+        stack.enter_context(_moves_explained(run.folder.watch))
         activity = stack.enter_context(working_on("opening the loggers and the last save"))
         loggers = Loggers.of(run)
         stack.callback(loggers.close)

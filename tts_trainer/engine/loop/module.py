@@ -40,9 +40,10 @@ class TrainingModule(LightningModule):
 
     def admit(self, callbacks: Sequence[Callback]) -> None:
         """Lets the callbacks into the step. A run that has only this package's pays nothing for it."""
-        if all(type(callback).__module__.startswith(f"{__package__}.") for callback in callbacks):
+        stored = self.run.callback_state.get(CHANGES, {})  # they outlast the callback that made them
+        if not any(stored.values()) and all(type(item).__module__.startswith(f"{__package__}.") for item in callbacks):
             return
-        self.changes = CallbackChanges(self.run.stepper, self.run.callback_state.get(CHANGES, {}))
+        self.changes = CallbackChanges(self.run.stepper, stored)
         self.changes.prepare(self.run.step)
         wanted = {name for callback in callbacks for name in overridden_hooks(callback)}
         self.run.stepper.hooks = StepHooks(

@@ -17,7 +17,6 @@ from tts_trainer.data.resources import MemoryWatch
 from tts_trainer.engine.loop.board import Board
 from tts_trainer.engine.loop.loggers import Loggers
 from tts_trainer.engine.state.run import Run
-from tts_trainer.engine.state.run_folder import FolderWatch
 from tts_trainer.engine.step.stepper import LOSS
 
 logger = logging.getLogger(__name__)
@@ -37,7 +36,7 @@ class Reporter(Callback):
     """Each figure is the mean since the last report, over the steps that had it."""
 
     def __init__(self, run: Run, board: Board | Loggers) -> None:
-        self.run, self.board, self.memory, self.watch = run, board, MemoryWatch(), FolderWatch(run.folder.path)
+        self.run, self.board, self.memory = run, board, MemoryWatch()
         columns = BarColumn(), MofNCompleteColumn(), TimeRemainingColumn(), _Status()
         self.has_bar = console.is_terminal
         self.bar = Progress(*columns, console=console, speed_estimate_period=300, disable=not self.has_bar)
@@ -95,7 +94,7 @@ class Reporter(Callback):
             figures[f"learning_rate/{name}"] = optimizer.optimizer.param_groups[0]["lr"]
             if optimizer.scale.growth_interval:
                 figures[f"loss_scale/{name}"] = optimizer.scale.value
-        if not self.watch.has_gone():  # the Saver is about to stop the run
+        if not run.folder.watch.has_gone():  # the Saver is about to stop the run
             self.board.log_metrics(means | figures, run.step)
 
         losses = [f"{name.removeprefix(LOSS)} {value:.3f}" for name, value in means.items() if name.startswith(LOSS)]

@@ -16,7 +16,6 @@ from tts_trainer.engine.loop.board import Board
 from tts_trainer.engine.loop.loggers import Loggers
 from tts_trainer.engine.loop.validation import VALIDATION, Validator
 from tts_trainer.engine.state.run import Run
-from tts_trainer.engine.state.run_folder import FolderWatch
 from tts_trainer.errors import ConfigError, TrainerError, UserError, suggest
 
 logger = logging.getLogger(__name__)
@@ -32,7 +31,6 @@ class Saver(Callback):
     def __init__(self, run: Run, board: Board | Loggers | None, signals: Sequence[int], deadline: float | None) -> None:
         self.run, self.board, self.signals, self.deadline = run, board, signals, deadline
         self.validator = Validator(run.stepper, run.corpus, float(run.config.batch.seconds), run.heartbeat.beat)
-        self.watch = FolderWatch(run.folder.path)
         self.stop_signal, self.out_of_time = 0, False
         self._trainer: Trainer | None = None
         self._due = False
@@ -122,7 +120,7 @@ class Saver(Callback):
             minutes is not None and time.monotonic() - self._last_save >= 60 * minutes,
             self.deadline is not None and time.time() >= self.deadline,
             bool(trainer.should_stop) and not self.stop_signal,
-            run.group.is_leader and self.watch.has_gone(),
+            run.group.is_leader and run.folder.watch.has_gone(),
         )
         self.stop_signal, overdue, self.out_of_time, asked, gone = map(max, zip(*run.group.gather(votes), strict=True))
         if gone:
@@ -149,11 +147,11 @@ class Saver(Callback):
 
     def _save_where_the_folder_went(self, trainer: Trainer) -> None:
         run = self.run
-        if moved := run.group.gather(self.watch.new_path())[0]:
+        if moved := run.group.gather(run.folder.watch.new_path())[0]:
             self._require_sound_weights()
             path = moved / run.checkpoints.path_of(run.step).relative_to(run.folder.path)
             trainer.save_checkpoint(path, weights_only=False)
-        raise run.group.gather(self.watch.error(run.step))[0]
+        raise run.group.gather(run.folder.watch.error(run.step))[0]
 
     def _log_scores(self, scores: Mapping[str, float]) -> None:
         if self.board is not None:

@@ -37,6 +37,7 @@ class RunFolder:
         self.traces = path / "traces"
         self.log = path / "train.log"
         self.faults = path / "faults.jsonl"
+        self.watch = FolderWatch(path)
 
     def samples_of(self, step: int) -> Path:
         return self.samples / f"step_{step:08d}"
@@ -97,7 +98,10 @@ class FolderWatch:
     """Notices that a folder was renamed, moved or deleted."""
 
     def __init__(self, path: Path) -> None:
-        self.path, self._identity = path, path.stat() if path.exists() else None
+        self.path = path
+        self._identity: os.stat_result | None = None
+        with suppress(OSError):
+            self._identity = path.stat()
 
     def has_gone(self) -> bool:
         return self._identity is not None and not self._is_at(self.path)
