@@ -1,12 +1,12 @@
 """Phases and the learning rate, as functions of the step alone."""
 
-import math
 from bisect import bisect_right
 from collections.abc import Sequence
 from itertools import accumulate
 
 from tts_trainer.config.settings import ScheduleSettings
 from tts_trainer.contract import Phase
+from tts_trainer.engine.step.schedules import build_curve
 
 
 class Timeline:
@@ -14,6 +14,7 @@ class Timeline:
 
     def __init__(self, phases: Sequence[Phase], schedule: ScheduleSettings, steps: int) -> None:
         self.phases, self.schedule, self.steps = list(phases), schedule, steps
+        self._curve = build_curve(schedule)
         ends = list(accumulate(phase.share for phase in phases))
         self.starts = [0]
         for index, end in enumerate(ends[:-1], start=1):
@@ -32,8 +33,5 @@ class Timeline:
         return [phase for phase, end in zip(self.phases, ends, strict=True) if phase.recovers and steps_done < end]
 
     def rate_factor(self, step: int) -> float:
-        progress, final = min(step / self.steps, 1.0), self.schedule.final
         warmup = min(1.0, (step + 1) / max(1.0, self.schedule.warmup * self.steps))
-        if self.schedule.shape == "cosine":
-            return warmup * (final + (1 - final) * (1 + math.cos(math.pi * progress)) / 2)
-        return warmup * final**progress
+        return warmup * self._curve(min(step, self.steps), self.steps)
