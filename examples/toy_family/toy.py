@@ -1,17 +1,18 @@
 """A toy model family: each token hums for a while, and a critic judges the hum.
 
 It will never speak, but it has all that a real family has: dropout, noise, a draw on the host, a loss that divides
-by the step's totals, and a second parameter group that joins in a later phase.
+by the step's totals, a second parameter group that joins in a later phase, and a pass that a graph can replay.
 """
 
 from collections.abc import Mapping, Sequence
 from functools import partial
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from tts_trainer.audio.spectra import AudioSettings, Spectrogram
-from tts_trainer.contract import Batch, InputLimits, Losses, Objective, Pass, Phase, ShardContext, SpeechModel
+from tts_trainer.contract import Batch, InputLimits, Losses, Objective, Pass, Phase, ShardContext, SpeechModel, Static
 from tts_trainer.nn.layers import length_mask
 
 
@@ -51,12 +52,15 @@ class HummerObjective(Objective):
 
     def passes(self, phase: str, step: int) -> Sequence[Pass]:
         updates = {"generator": ["hummer"]} | ({"critic": ["critic"]} if phase == "criticised" else {})
-        return [Pass("main", partial(self.losses, criticised="critic" in updates), updates)]
+        return [Pass("main", partial(self.losses, criticised="critic" in updates), updates, static=Static(self.draw))]
+
+    def draw(self, batch: Batch, context: ShardContext) -> dict[str, np.ndarray]:
+        return {"shift": np.array(context.rng.random())}
 
     def losses(self, batch: Batch, context: ShardContext, criticised: bool) -> Losses:
         frame_lengths = batch.sample_lengths // self.model.audio.hop_length
         real = self.spectrogram.log_mel(self.spectrogram(batch.waves, batch.sample_lengths))
-        frames = torch.arange(real.shape[2], device=real.device) + context.rng.random()
+        frames = torch.arange(real.shape[2], device=real.device) + context.drawn(self.draw, batch)["shift"]
         spread = (frames * batch.token_lengths[:, None] / frame_lengths[:, None]).long()  # tokens, evenly over frames
         waves = self.model(batch.tokens.gather(1, spread.clamp(max=batch.tokens.shape[1] - 1)), batch.speakers)
         fake = self.spectrogram.log_mel(self.spectrogram(waves))

@@ -185,3 +185,16 @@ def test_the_guard_checks_shapes_and_extras_of_ones_own_batches(corpus):
         check_batch(replace(batch, waves=batch.waves[:, None]), symbol_count=99, speaker_count=3)
     with pytest.raises(DataError, match="'pitch' the value nan"):
         check_batch(replace(batch, extras={"pitch": torch.tensor([1, torch.nan])}), symbol_count=99, speaker_count=3)
+
+
+def test_shards_of_one_length_class_get_one_number_of_tokens(corpus, monkeypatch):
+    plain = [batch for step in islice(loader(corpus), 6) for batch in step.batches.values()]
+    monkeypatch.setattr(corpus.train, "limits", replace(corpus.train.limits, pad_to_class=True))
+    padded = [batch for step in islice(loader(corpus), 6) for batch in step.batches.values()]
+    assert len({(batch.waves.shape[1], batch.tokens.shape[1], batch.fewest_frames) for batch in padded}) == len(
+        {batch.waves.shape[1] for batch in padded}
+    )
+    assert any(new.tokens.shape != old.tokens.shape for old, new in zip(plain, padded, strict=True))
+    for old, new in zip(plain, padded, strict=True):
+        assert torch.equal(new.tokens[:, : old.tokens.shape[1]], old.tokens)
+        assert not new.tokens[:, old.tokens.shape[1] :].any()

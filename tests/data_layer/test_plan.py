@@ -44,7 +44,7 @@ def check_step(step, clips, seconds):
 @example([400] * 9, 4, 30, 0)  # every clip is long, which leaves VITS's first bucket empty
 @example([50], 8, 30, 0)
 @example([500] * 20 + [6000], 2, 30, 0)
-def test_reports_26_27_and_32_any_corpus_and_shard_count_give_a_valid_plan(frames, shards, seconds, seed):
+def test_any_corpus_and_shard_count_give_a_valid_plan(frames, shards, seconds, seed):
     clips = clips_of(frames)
     plan = StepPlan(clips, seed=seed, shard_seconds=seconds, shards=shards)
     per_pass = round(plan.steps_per_pass * shards)
@@ -119,3 +119,20 @@ def test_the_shards_of_a_step_are_alike_so_that_no_device_waits(shards):
     counts = np.array([[len(shard.indices) for shard in plan.step(step).shards] for step in range(1000)])
     assert counts.mean(1).sum() / counts.max(1).sum() > 0.98
     assert abs(np.corrcoef(np.arange(100), counts[:100, 0])[0, 1]) < 0.3  # and the steps come in no order
+
+
+@pytest.mark.parametrize("most", [16, 5])
+def test_padding_to_the_class_leaves_two_shapes_a_class_and_the_same_clips(most):
+    plain, padded = like_ljspeech(2000), like_ljspeech(2000)
+    plain.limits = InputLimits(16_000, 160, True, length_classes=most)
+    padded.limits = InputLimits(16_000, 160, True, length_classes=most, pad_to_class=True, token_multiple=8)
+    plans, shapes = [StepPlan(clips, seed=0, shard_seconds=60, shards=1) for clips in (plain, padded)], set()
+    for number in range(300):
+        (before,), (shard,) = (plan.step(number).shards for plan in plans)
+        indices = list(shard.indices)
+        assert (before.indices, before.tokens) == (shard.indices, None)
+        assert shard.tokens % 8 == 0
+        assert shard.tokens >= padded.token_counts[indices].max()
+        assert shard.fewest_frames <= padded.frames[indices].min()
+        shapes.add((len(indices), shard.frames, shard.tokens, shard.fewest_frames))
+    assert most <= len(shapes) <= 2 * most

@@ -5,7 +5,7 @@ import signal
 import pytest
 import torch
 
-from tts_trainer.engine.devices.hardware import best_precision, require_usable
+from tts_trainer.engine.devices.hardware import best_precision, require_usable, tuned_torch
 from tts_trainer.engine.launch.signals import noted_signals
 from tts_trainer.errors import UserError
 
@@ -32,3 +32,18 @@ def test_a_second_ctrl_c_interrupts_a_run_in_the_callers_process():
         with pytest.raises(KeyboardInterrupt):
             signal.raise_signal(signal.SIGINT)
     assert signal.getsignal(signal.SIGINT) is before
+
+
+@pytest.mark.parametrize(("deterministic", "tf32"), [(True, False), (False, True)])
+def test_a_gpu_runs_switches_are_set_and_then_given_back(deterministic, tf32, monkeypatch):
+    def switches():
+        cuda = torch.backends.cuda
+        fused = cuda.flash_sdp_enabled(), cuda.mem_efficient_sdp_enabled()
+        return cuda.math_sdp_enabled(), *fused, cuda.cudnn_sdp_enabled(), torch.backends.cudnn.allow_tf32
+
+    monkeypatch.setattr(torch.cuda, "set_device", lambda device: None)
+    monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":4096:8")
+    before = switches()
+    with tuned_torch([torch.device("cuda", 0)], 1, deterministic, tf32):
+        assert switches() == (True, not deterministic, not deterministic, False, tf32)
+    assert switches() == before

@@ -5,7 +5,7 @@ import toy
 from tests.support import settings_of
 from tts_trainer.checkpoint import read_checkpoint
 from tts_trainer.config.settings import ScheduleSettings
-from tts_trainer.contract import Batch, Losses, Pass, Phase, Totals
+from tts_trainer.contract import Batch, Losses, Pass, Phase, Static, Totals
 from tts_trainer.data.loader import LoadedStep
 from tts_trainer.engine.devices.group import Group
 from tts_trainer.engine.devices.hardware import Precision
@@ -146,3 +146,34 @@ def test_the_schedules_equal_torchs_and_then_hold():
             optimizer.step()
             scheduler.step()
         assert timeline.rate_factor(500) == pytest.approx(0.1)
+
+
+def test_a_rate_that_is_changed_after_prepare_is_the_one_used():
+    stepper = stepper_for(duel := Duel())
+    before = duel.first.weight.item(), duel.second.weight.item()
+    stepper.prepare(0)
+    stepper.optimizers["a"].optimizer.param_groups[0]["lr"] = 0.0
+    stepper.step(loaded(0, shard(0.5)))
+    assert (duel.first.weight.item() == before[0], duel.second.weight.item() == before[1]) == (True, False)
+
+
+def test_hooks_see_each_loss_and_then_the_unscaled_sum():
+    stepper, seen = stepper_for(duel := Duel()), []
+    stepper.optimizers["b"].scale.value = 8.0
+    first, second = duel.first.weight.item(), duel.second.weight.item()
+    stepper.hooks.before_backward = lambda loss: seen.append(loss.item())
+    stepper.hooks.after_reduction = lambda optimizers: seen.append(duel.second.weight.grad.item())
+    stepper.hooks.after_update = lambda optimizers: seen.append(duel.second.weight.item() != second)
+    stepper.step(loaded(0, shard(1.0), shard(1.0)))
+    losses = [(first * second + 2) ** 2, (first * second - 1) ** 2]
+    assert seen == pytest.approx([*losses, *losses, 4 * (first * second + 2) * first, True])
+
+
+@pytest.mark.parametrize(("few_shapes", "static", "searched"), [(1, Static(), 1), (1, None, 0), (0, Static(), 0)])
+def test_cudnn_searches_only_in_a_static_pass_with_few_shapes(few_shapes, static, searched):
+    stepper, seen = stepper_for(duel := Duel()), set()
+    duel.passes = lambda *_: [Pass("main", duel.losses, {"a": ["first"]}, static=static)]
+    stepper.few_shapes = bool(few_shapes)
+    stepper.hooks.before_backward = lambda _: seen.add(torch.backends.cudnn.benchmark)
+    stepper.step(loaded(0, shard(0.5)))
+    assert (seen, torch.backends.cudnn.benchmark) == ({bool(searched)}, False)

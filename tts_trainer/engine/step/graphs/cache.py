@@ -139,11 +139,17 @@ class Graphs:
 
     def _replica(self, work: ShardWork, device: torch.device) -> _Replica:
         old = self._replicas.get(work.objective)
-        if old is None or old.phase != work.phase or old.weights_moved():
-            captures = old.captures if old and old.phase == work.phase else 0
-            # A new recorder, since a pool cannot be used again once its last graph has gone.
-            self._replicas[work.objective] = _Replica(work.objective, work.phase, self._recorder(device), captures)
-        return self._replicas[work.objective]
+        if old is None or old.phase != work.phase or old.recorder.has_expired():
+            captures = 0
+        elif old.weights_moved():
+            captures = old.captures  # so that weights which move at every step end in a fallback
+        else:
+            return old
+        with self._lock:  # a new recorder, since a pool cannot be used again once its last graph has gone
+            new = self._replicas[work.objective] = _Replica(
+                work.objective, work.phase, self._recorder(device), captures
+            )
+        return new
 
 
 @contextmanager

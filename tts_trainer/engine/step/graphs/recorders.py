@@ -23,12 +23,23 @@ class Recorder(Protocol):
     def recording(self) -> AbstractContextManager[Replay]:
         """Records the block's device work, which may or may not run meanwhile."""
 
+    def has_expired(self) -> bool:
+        """Whether something that the recordings use may have been freed."""
+
 
 class CudaRecorder:
     """Its graphs share one pool of memory, so a graph's outputs last only until another shape is replayed."""
 
     def __init__(self, device: torch.device) -> None:
         self._device, self._stream, self._pool = device, torch.cuda.Stream(device), torch.cuda.graph_pool_handle()
+        self._fft_plans = torch.backends.cuda.cufft_plan_cache[device]
+        if self.has_expired():
+            self._settle()
+            self._fft_plans.clear()
+
+    def has_expired(self) -> bool:
+        """A full cache of FFT plans frees those that were asked for longest ago, and a replay never asks."""
+        return self._fft_plans.size >= self._fft_plans.max_size
 
     @contextmanager
     def aside(self) -> Iterator[None]:
@@ -61,6 +72,9 @@ class EmulatedRecorder:
 
     def aside(self) -> AbstractContextManager[None]:
         return nullcontext()
+
+    def has_expired(self) -> bool:
+        return False
 
     @contextmanager
     def recording(self) -> Iterator[Replay]:
