@@ -220,6 +220,8 @@ class TrainConfig:
     allow: list[str] = field(default_factory=list)
     cpu_advice: str | None = None
     speaker_encoder: str | None = "resemblyzer"
+    naturalness: bool = True
+    choices: dict[str, Any] = field(default_factory=dict)
     origin: Origin = field(default_factory=Origin)
 
     def __post_init__(self) -> None:

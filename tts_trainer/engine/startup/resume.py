@@ -17,7 +17,7 @@ logger = logging.getLogger(__name__)
 
 IGNORED = (  # no part of what a run is
     *("run_dir", "init_from", "allow", "report", "listen", "recognizer", "recipe", "cpu_advice", "origin"),
-    "speaker_encoder",
+    *("speaker_encoder", "naturalness"),
     "text.lexicon",  # the corpus's own check guards it
 )
 # These say how or where the run goes on, or can change from one step to the next. The corpus has its own check.
@@ -29,7 +29,7 @@ SPENT = ("trainer.budget", "trainer.max_epochs", "batch.step_seconds")  # a firs
 # These cannot change, nor can any key that is not applied.
 FIXED = ("trainer.precision", "trainer.schedule_steps", "data.loudness", "optimizer._target_", *SPENT)
 ARCHITECTURE = ("family", "size", "audio", "model", "objective")
-INHERITED = ("size", "audio", "model", "text.frontend", "text.convention")  # from init_from
+INHERITED = ("size", "audio", "model", "text.frontend", "text.convention", "objective.former")  # from init_from
 ABSENT = "unset"
 SHOWN = 8
 
