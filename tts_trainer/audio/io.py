@@ -6,18 +6,20 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from io import BytesIO
 from pathlib import Path
+from tempfile import SpooledTemporaryFile
 
 import numpy as np
 import soundfile
 
+from tts_trainer.audio.containers import Container
 from tts_trainer.audio.repair import AudioFault, repair
 from tts_trainer.errors import DataError, UserError
 from tts_trainer.files import atomic_write
 
 # Lossless first: of two files with one name, the earlier suffix is read.
 AUDIO_SUFFIXES = (".wav", ".wave", ".flac", ".aiff", ".aif", ".w64", ".caf", ".sph", ".ogg", ".oga", ".opus", ".mp3")
-# Recognised as audio, so that they are reported as unreadable rather than missing.
-UNSUPPORTED_SUFFIXES = (".m4a", ".aac", ".mp4", ".wma", ".webm")
+CONTAINER_SUFFIXES = (".m4a", ".aac", ".mp4", ".wma", ".webm")  # decoded by PyAV
+UNSUPPORTED_SUFFIXES = CONTAINER_SUFFIXES  # its released name
 
 _WRITTEN = {".wav": "PCM_16", ".flac": "PCM_16", ".ogg": "VORBIS", ".mp3": "MPEG_LAYER_III"}
 _LONGEST_RECORDING_SECONDS = 3600
@@ -30,6 +32,8 @@ _OPEN_ENDED = 10**9  # a writer to a pipe cannot know the size, and puts in 0, o
 # A data chunk of size 0 that is followed by samples, and not by the name of another chunk.
 _UNSIZED_WAV = re.compile(rb"(RIFF.{4}WAVE(?:(?!data).)*data)\0{4}(?![A-Za-z\d ]{4}.{2}\0\0)(?=.)", re.DOTALL)
 _UNKNOWN_LENGTH = 2**62
+_LIBSNDFILE_MARKS = (b"RIFF", b"fLaC", b"OggS")  # such a file needs no PyAV, whatever its name
+_MOST_BYTES_IN_MEMORY = 2**25
 
 
 def read_audio(path: str | Path, sample_rate: int) -> np.ndarray:
@@ -83,6 +87,10 @@ def open_audio(path: str) -> Iterator[soundfile.SoundFile]:
                 raise AudioFault("empty_audio", "The file has no bytes.")
             unsized = _UNSIZED_WAV.match(top)
             mended = unsized and BytesIO(unsized[1] + b"\xff" * 4 + top[unsized.end() :] + raw.read())
+        if path.lower().endswith(CONTAINER_SUFFIXES) and not top.startswith(_LIBSNDFILE_MARKS):
+            with _decoded_container(Path(path)) as file:
+                yield file
+            return
         with soundfile.SoundFile(mended or (os.fsencode(path) if os.name == "posix" else path)) as file:
             _check_header(file)
             with nullcontext(file) if file.seekable() else _as_pcm(file) as seekable:
@@ -107,6 +115,27 @@ def decode(file: soundfile.SoundFile, start: int = 0, frames: int | None = None)
         found, promised = len(samples) / file.samplerate, frames / file.samplerate
         raise AudioFault("truncated_audio", f"It holds {found:.2f} s of the {promised:.2f} s that its header gives.")
     return samples
+
+
+@contextmanager
+def _decoded_container(path: Path) -> Iterator[soundfile.SoundFile]:
+    """A decoded copy, in which one can seek to the sample."""
+    try:
+        container = Container(path)
+    except UserError as error:  # PyAV is missing, which the other clips of a corpus may not need
+        raise AudioFault("unreadable_audio", str(error)) from None
+    with SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY) as copy:
+        with soundfile.SoundFile(copy, "w", container.rate, container.channels, "FLOAT", format="RF64") as file:
+            for block in container.blocks():
+                file.write(block)
+        if container.damaged:
+            raise AudioFault("truncated_audio", f"It is damaged at {container.damaged[0]:.2f} s.")
+        if cause := container.breaks_off(file.frames / container.rate):
+            raise AudioFault("truncated_audio", cause)
+        copy.seek(0)
+        with soundfile.SoundFile(copy) as file:
+            _check_header(file)
+            yield file
 
 
 def _as_pcm(file: soundfile.SoundFile) -> soundfile.SoundFile:

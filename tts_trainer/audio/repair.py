@@ -34,7 +34,7 @@ def repair(samples: np.ndarray, rate: int, target_rate: int) -> Repaired:
     if bad := samples.size - np.count_nonzero(np.isfinite(samples)):
         raise AudioFault("non_finite_audio", f"{bad:,} of its samples are NaN or infinite.")
     notes: dict[str, str] = {}
-    wave = _to_mono(_to_unit_scale(samples, notes), notes)
+    wave = to_mono(_to_unit_scale(samples, notes), notes)
     _note_clipping(wave, notes)
     wave = _without_offset(wave, notes)
     if (peak := peak_of(wave)) < SILENT_PEAK:
@@ -74,7 +74,7 @@ def _to_unit_scale(samples: np.ndarray, notes: dict[str, str]) -> np.ndarray:
     return samples / np.float32(max(peak, 2.0 ** (bits - 1)))
 
 
-def _to_mono(samples: np.ndarray, notes: dict[str, str]) -> np.ndarray:
+def to_mono(samples: np.ndarray, notes: dict[str, str]) -> np.ndarray:
     if samples.shape[1] == 1:
         return samples[:, 0]
     channels = np.ascontiguousarray(samples.T)

@@ -11,13 +11,13 @@ from itertools import islice
 from pathlib import Path
 from urllib.parse import unquote
 
-from tts_trainer.audio.io import AUDIO_SUFFIXES, UNSUPPORTED_SUFFIXES
+from tts_trainer.audio.io import AUDIO_SUFFIXES, CONTAINER_SUFFIXES
 from tts_trainer.data.settings import full_path
 from tts_trainer.errors import DataError
 
 AUDIO_FOLDERS = ("wavs", "wav", "clips", "audio", "audios", "wav48_silence_trimmed", "wav48")
 
-_SUFFIXES = AUDIO_SUFFIXES + UNSUPPORTED_SUFFIXES
+_SUFFIXES = AUDIO_SUFFIXES + CONTAINER_SUFFIXES
 _MOST_FOLDERS_SEARCHED = 20_000
 _DEEPEST_PATH = 40
 

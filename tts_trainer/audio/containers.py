@@ -1,0 +1,90 @@
+"""The sound of any audio or video file, decoded by FFmpeg through PyAV, a block at a time."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tts_trainer.audio.repair import AudioFault
+from tts_trainer.install import require_extra
+
+BLOCK_SECONDS = 4
+_LENGTH_SLACK = 0.02  # a stated length may be an estimate, or count the encoder's padding
+
+
+class Container:
+    """The main audio track of a file. Whatever goes wrong with it is an AudioFault."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.damaged: list[float] = []  # the seconds at which the last reading put silence for what it could not decode
+        with self._open() as (file, track):
+            self.rate, self.channels = int(track.rate or 0), int(track.channels)
+            if not (self.rate and self.channels):
+                raise AudioFault("unreadable_audio", "Its audio track states no sample rate.")
+            self.stated_seconds = float(track.duration * track.time_base) if track.duration else None
+            self.rough_seconds = self.stated_seconds or (file.duration or 0) / 1e6
+            self.delay = max(0.0, float((track.start_time or 0) * track.time_base) - (file.start_time or 0) / 1e6)
+
+    def blocks(self) -> Iterator[np.ndarray]:
+        """Yields [samples, channels] as float32 at `rate`."""
+        waiting, count = [], 0
+        for samples in self._frames():
+            waiting.append(samples)
+            if (count := count + len(samples)) >= BLOCK_SECONDS * self.rate:
+                yield np.concatenate(waiting)
+                waiting, count = [], 0
+        if count:
+            yield np.concatenate(waiting)
+
+    def stretches(self, spans: Iterable[tuple[float, float]]) -> Iterator[np.ndarray]:
+        """Yields the samples of each span of seconds, in one reading. Their starts must not decrease."""
+        blocks, held, first = self.blocks(), np.zeros((0, self.channels), np.float32), 0
+        for span in spans:
+            start, end = (round(seconds * self.rate) for seconds in span)
+            while first + len(held) < end and (block := next(blocks, None)) is not None:
+                passed = min(len(held), start - first)
+                held, first = np.concatenate([held[passed:], block]), first + passed
+            yield held[start - first : end - first]
+
+    def breaks_off(self, decoded_seconds: float) -> str | None:
+        """Returns how the file falls short of the length that it states, or None."""
+        stated = self.stated_seconds or 0
+        if decoded_seconds < stated * (1 - _LENGTH_SLACK) - 0.2:
+            return f"It holds {decoded_seconds:.2f} s of the {stated:.2f} s that its header gives."
+        return None
+
+    def _frames(self) -> Iterator[np.ndarray]:
+        av, position, self.damaged = require_extra("av", "prepare"), 0, []
+        with self._open() as (file, track):
+            layout, converters = track.layout, {}  # files that were joined change their format on the way
+            for packet in file.demux(track):
+                try:
+                    frames = packet.decode()
+                except av.FFmpegError:
+                    self.damaged.append(position / self.rate)
+                    lost = round((packet.duration or 0) * track.time_base * self.rate)
+                    position += lost
+                    yield np.zeros((lost, self.channels), np.float32)
+                    continue
+                for frame in frames:
+                    kind = frame.format.name, frame.layout.name, frame.rate
+                    if kind not in converters:
+                        converters[kind] = av.AudioResampler("flt", layout, self.rate)
+                    for converted in converters[kind].resample(frame):
+                        position += converted.samples
+                        yield converted.to_ndarray().reshape(-1, self.channels)
+
+    @contextmanager
+    def _open(self) -> Iterator[tuple[Any, Any]]:
+        av = require_extra("av", "prepare")
+        only_this_file = {"protocol_whitelist": "none"}  # a playlist may name other files, and addresses
+        try:
+            with self.path.open("rb") as raw, av.open(raw, options=only_this_file, metadata_errors="ignore") as file:
+                if (track := file.streams.best("audio")) is None or track.codec_context is None:
+                    raise AudioFault("unreadable_audio", "It has no audio track that can be decoded.")
+                yield file, track
+        except (av.FFmpegError, OSError) as error:
+            raise AudioFault("unreadable_audio", f"It cannot be read as audio or video: {error.strerror}.") from None
