@@ -35,3 +35,9 @@ def test_a_list_in_the_code_page_of_another_language_is_refused():
 
 def test_a_named_encoding_wins_over_valid_utf8():
     assert decode_text("きょう".encode("iso2022_jp"), "a.txt", "iso2022_jp") == ("きょう", None)
+
+
+def test_utf8_in_mixed_scripts_is_not_taken_for_a_code_page():
+    rows = ["编姬疆疗" * 5, "It cost £5.", "We went home.", "Is it you?", "Yes, it is.", "Good night, all."]
+    text = "".join(f'{{"id": "s1", "recording_id": "c1", "start": 0.25, "text": "{row}"}}\n' for row in rows)
+    assert decode_text(text.encode(), "a.jsonl") == (text, None)

@@ -45,7 +45,8 @@ def decode_text(
         usual = next((pages for codes, pages in _CODE_PAGES.items() if code in codes.split()), ["cp1252"])
         candidates = _UNICODE + ([code_page] if code_page else usual)
         steps, chunk_size = (8, 512) if len(data) > _FEW_WORDS and not code_page else (1, 0)
-        match = from_bytes(data, steps, chunk_size, _MOST_MESS, candidates, preemptive_behaviour=False).best()
+        matches = from_bytes(data, steps, chunk_size, _MOST_MESS, candidates, preemptive_behaviour=False)
+        match = min(matches, key=lambda one: one.encoding not in _UNICODE, default=None)  # they come best first
         if match is None:
             line = data.decode("utf-8", "replace").partition("\ufffd")[0].count("\n") + 1
             raise DataError(

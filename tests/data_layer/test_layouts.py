@@ -276,3 +276,9 @@ def test_what_is_not_a_corpus(tmp_path, path, advice):
     make(tmp_path, {"metadata.csv": "", "takes/a.wav": ""})
     with pytest.raises(DataError, match=advice):
         read(tmp_path, path)
+
+
+def test_a_table_without_transcripts_is_told_to_add_them(tmp_path):
+    write(tmp_path / "a.wav", "")
+    with pytest.raises(DataError, match="Add a column `text`"):
+        read_corpus(write(tmp_path / "list.csv", "file,speaker,votes\na.wav,anna,2\n"), ReadOptions())

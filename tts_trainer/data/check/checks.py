@@ -94,7 +94,8 @@ def check_symbols(
         findings.on_row(row, "language_switch", f"Flags for a switch to {', '.join(said.switches)} were taken out.")
     for symbol in tokenizer.reserved:
         if any(symbol in sentence for sentence in sentences):
-            findings.on_row(row, "reserved_symbol", f"{describe_symbol(symbol)} is reserved, and was left out.")
+            if symbol in row.text or tokenizer.frontend != "espeak":  # espeak-ng itself writes ^ for a Russian ь
+                findings.on_row(row, "reserved_symbol", f"{describe_symbol(symbol)} is reserved, and was left out.")
             sentences = [without_symbols(sentence, [symbol]) for sentence in sentences]
     if not any(map(is_pronounceable, sentences)) and not (isinstance(said, Reading) and said.faults and row.excluded):
         findings.on_row(row, "nothing_to_pronounce", f"There is nothing to say in {quote(row.text)}.")

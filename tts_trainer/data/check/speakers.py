@@ -52,7 +52,7 @@ def unify_spelling(rows: Sequence[Row], findings: Findings, known: Collection[st
             row.speaker = name
     alike = defaultdict(list)
     for name in usual.values():
-        alike[re.sub(r"(?<!\d)0+(?=\d)|[\s_.-]", "", name.casefold())].append(name)
+        alike[re.sub(r"(?<!\d)0+(?=\d)|[\s_.-]", "", unicodedata.normalize("NFKC", name).casefold())].append(name)
     for names in alike.values():
         if len(names) > 1:
             findings.general("similar_speakers", f"{' and '.join(map(quote, names))} are taken as different speakers.")

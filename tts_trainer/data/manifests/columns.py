@@ -74,6 +74,9 @@ def find_roles(
     if options.revision > 1:
         free = _set_aside(roles, free)
     if not _assign(roles, free, paths):
+        if table.header and not free:
+            header = quote(table.separator.join(table.header))
+            raise DataError(f"{path} has no text: its header is {header}. Add a column `text` with what is said.")
         cause = "its columns can be read in more than one way" if free else "it has no text"
         raise _undecided(path, table, cause, audio)
     if options.revision > 1 and roles.keys() == {"audio", "text"} and _are_names(columns[roles["text"]], paths):
