@@ -14,19 +14,23 @@ IMPORT_ALL = """
 import logging, pkgutil, sys, warnings
 from importlib import import_module
 
-def watch(frame, event, argument):
-    setters = ("simplefilter", "filterwarnings", "resetwarnings", "captureWarnings", "basicConfig", "setLevel",
-               "addHandler", "addFilter", "disable", "setLoggerClass", "addLevelName")
-    if event == "call" and frame.f_code.co_name in setters and frame.f_globals["__name__"] in ("logging", "warnings"):
-        if (caller := frame.f_back.f_globals["__name__"]).startswith("tts_trainer"):
-            print(caller, "calls", frame.f_code.co_name)
+def watch(owner, *names):
+    for name in names:
+        def watched(*arguments, _name=name, _original=getattr(owner, name), **options):
+            if (caller := sys._getframe(1).f_globals["__name__"]).startswith("tts_trainer"):
+                print(caller, "calls", _name)
+            return _original(*arguments, **options)
+        setattr(owner, name, watched)
+
+watch(warnings, "simplefilter", "filterwarnings", "resetwarnings")
+watch(logging, "captureWarnings", "basicConfig", "disable", "setLoggerClass", "addLevelName")
+watch(logging.Logger, "setLevel", "addHandler", "addFilter")
 
 def state():
     ours = logging.getLogger("tts_trainer")
     return logging.root.level, *logging.root.handlers, warnings.showwarning, ours.level, ours.propagate, *ours.handlers
 
 before = state()
-sys.settrace(watch)
 import tts_trainer
 for found in pkgutil.walk_packages(tts_trainer.__path__, "tts_trainer."):
     try:

@@ -3,8 +3,10 @@
 import json
 import os
 import shutil
+import signal
 from functools import cache
 from pathlib import Path
+from pkgutil import resolve_name
 
 import pytest
 import soundfile
@@ -98,6 +100,7 @@ def stand_in_for_onnx(voice, path, source):
         file.write_text('{"phoneme_id_map": {"a": [1]}}')
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("name", COMMANDS)
 @settings(max_examples=30, deadline=None, derandomize=True, suppress_health_check=list(HealthCheck))
 @given(folder=st.sampled_from(FOLDERS), stem=st.sampled_from(NAMES), suffix=st.integers(0, 1))
@@ -202,17 +205,16 @@ def test_a_recording_is_never_converted_onto_itself(vits_run, world, capsys):
     assert "would replace the recording" in capsys.readouterr().err
 
 
-def test_ctrl_c_leaves_a_file_that_plays_and_the_earlier_whole_one(world, monkeypatch):
+def signalling(stop, function):
+    return lambda *arguments: signal.raise_signal(stop) or function(*arguments)
+
+
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_leaves_a_file_that_plays_and_the_earlier_whole_one(world, monkeypatch, stop):
     words = "synthesize", "voice=vf", "speaker=anna", "text=Hello. Hello. Hello.", "out=book.flac", ALLOW
     assert command(*words) == 0
-    stream = Voice.stream
-
-    def interrupted(*arguments, **options):
-        yield next(stream(*arguments, **options))
-        raise KeyboardInterrupt
-
-    monkeypatch.setattr(Voice, "stream", interrupted)
-    assert command(*words) == 130
+    monkeypatch.setattr("toy.Hummer.forward", signalling(stop, resolve_name("toy.Hummer.forward")))
+    assert command(*words) == 128 + stop
     part, whole = (soundfile.read(name)[0] for name in ("book.flac", "book.previous.flac"))
     assert 0 < len(part) < len(whole)
     assert (part == whole[: len(part)]).all()

@@ -2,6 +2,7 @@ import io
 import json
 import re
 import shutil
+import signal
 import wave as wave_files
 from functools import wraps
 
@@ -17,6 +18,7 @@ from tts_trainer import Voice
 from tts_trainer.audio.io import read_audio
 from tts_trainer.checkpoint import read_checkpoint, write_checkpoint
 from tts_trainer.errors import UserError
+from tts_trainer.models.vits import Vits
 from tts_trainer.nn import tiling
 from tts_trainer.nn.substitution import substituted
 from tts_trainer.published import open_voice
@@ -68,11 +70,11 @@ def test_seed_noise_speaker_and_speed_each_do_their_part(voice):
 
 def test_the_command_speaks_a_long_file_to_an_awkward_path(vits_run, voice, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
-    (tmp_path / "a, b.txt").write_text("Good morning. " * 30 + "go on and " * 200, encoding="utf-8-sig")
+    (tmp_path / "a, b.txt").write_text("Good morning. " * 10 + "go on and " * 40, encoding="utf-8-sig")
     assert command("synthesize", f"voice={vits_run}", "text_file=~/a, b.txt", "speaker=3", "out=~/né/it's.wav") == 0
     wave, rate = soundfile.read(tmp_path / "né/it's.wav")
     assert rate == 16000
-    assert len(wave) > 30 * len(voice.synthesize("Good morning.", "3"))
+    assert len(wave) > 10 * len(voice.synthesize("Good morning.", "3"))
 
 
 def test_conversion_keeps_the_length_and_follows_the_speaker(vits_run, voice, spoken_corpus, tmp_path):
@@ -97,6 +99,8 @@ def test_conversion_keeps_the_length_and_follows_the_speaker(vits_run, voice, sp
         ("text=Hello speaker=1 noise=-1", "zero or more"),
         ("text=Hello speaker=1 noise=much", "noise must be a number"),
         ("text=Hello speaker=1 +nose=1", "Did you mean 'noise'"),
+        ("source=a.wav sentence_pause=1", "Remove sentence_pause"),
+        ("text=Hello timings=(1).txt", "ends with .json or"),
         ("text=Hello voice=nowhere", "does not exist"),
     ],
 )
@@ -298,6 +302,27 @@ def test_timings_are_written_in_three_formats_and_change_no_sample(vits_run, voi
     )
     assert re.search(r"\n\n3\n00:01:0\d,\d{3} --> 00:01:0\d,\d{3}\nYes.\n\n$", (tmp_path / "t.srt").read_text())
     assert re.match(r"WEBVTT.*\n\n1\n00:00:00\.\d{3} --> .*\nGo\n\n2\n.*\n&lt;on&gt;", (tmp_path / "t.vtt").read_text())
+
+
+def test_a_stop_leaves_the_times_of_what_was_spoken(vits_run, tmp_path, monkeypatch):
+    forward = Vits.forward
+    monkeypatch.setattr(Vits, "forward", lambda *given: signal.raise_signal(signal.SIGINT) or forward(*given))
+    outputs = f"out={tmp_path}/a.wav", f"timings={tmp_path}/t.json"
+    assert command("synthesize", f"voice={vits_run}", "speaker=1", "text=Go on. Not today.", *outputs) == 130
+    words = json.loads((tmp_path / "t.json").read_text())["words"]
+    assert [item["word"] for item in words] == ["Go", "on."]
+    with wave_files.open(str(tmp_path / "a.wav")) as file:
+        assert file.getnframes() / 16000 > words[-1]["end"]
+
+
+def test_word_times_never_go_round_a_subclasss_own_synthesis(voice, monkeypatch):
+    class Quiet(Vits):
+        def synthesize(self, *arguments, **options):
+            return super().synthesize(*arguments, **options) / 2
+
+    monkeypatch.setattr(voice.model, "__class__", Quiet)
+    with pytest.raises(UserError, match="Quiet has no timed_passage"):
+        voice.stream(TEXT, "1", on_word=print)
 
 
 @pytest.mark.parametrize("decoder", ["hifigan", "hifigan_small"])

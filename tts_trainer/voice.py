@@ -1,7 +1,6 @@
 """A trained voice, for synthesis. It knows nothing of training."""
 
 import inspect
-import logging
 import math
 import os
 from collections.abc import Callable, Collection, Iterator, Mapping
@@ -21,15 +20,13 @@ from tts_trainer.files import user_path
 from tts_trainer.nn.substitution import substituted
 from tts_trainer.nn.tiling import tiling_substitutes
 from tts_trainer.published import open_voice
-from tts_trainer.randomness import seeded
+from tts_trainer.randomness import default_generator, seeded
 from tts_trainer.speaking.conversion import converted_in_windows
+from tts_trainer.speaking.delivery import Delivery
 from tts_trainer.speaking.script import LONGEST_PAUSE_SECONDS, Script
 from tts_trainer.speaking.timings import Word, WordTimer
-from tts_trainer.speaking.waves import compressed, gain_for_loudness
 from tts_trainer.text.tokenizer import Tokenizer
 from tts_trainer.voice_files import VoiceDescription, write_voice
-
-logger = logging.getLogger(__name__)
 
 PathLike = str | os.PathLike[str]
 Progress = Callable[[float], None]  # is told the share that is done
@@ -108,37 +105,16 @@ class Voice:
         language = tokenizer.reader.find_language(language) if language else None
         tokenize = partial(tokenizer.sentences, max_tokens=self.model.max_tokens, language=language)
         script = Script(text, tokenize, sentence_pause / speed, paragraph_pause / speed)
-        if on_word and type(self.model).timed_passage is SpeechModel.timed_passage:
-            raise UserError("This voice's family gives no durations, so it has no word times. Remove timings.")
-        timer, rate = WordTimer(tokenizer, language), self.sample_rate
+        if on_word and not _gives_durations(type(self.model)):
+            raise UserError(
+                f"{type(self.model).__name__} has no timed_passage that matches its way of speaking, so it gives no "
+                "word times. Remove timings, or add that method."
+            )
         options["speed"] = min(speed, self.model.fastest_speed)
-
-        def waves() -> Iterator[np.ndarray]:
-            clock, highest_peak = 0, 1.0
-            sentences = (torch.tensor(tokens, device=weight.device) for tokens in script.sentences())
-            for tensor, durations in self._speak(sentences, speaker_id, options, timed=on_word is not None):
-                wave, cue = _to_array(tensor), script.cues.popleft()
-                if speed > options["speed"]:
-                    wave = compressed(wave, rate, speed / options["speed"])
-                if loudness is not None:
-                    wave = wave * np.float32(gain_for_loudness(wave, rate, loudness))
-                    peak = max(1.0, float(np.abs(wave).max()))
-                    wave, highest_peak = wave / np.float32(peak), max(highest_peak, peak)
-                pause = round(cue.pause * rate)
-                if on_word and durations is not None:
-                    edges = np.r_[0, durations.cumsum(0).cpu().numpy()] * len(wave) / len(tensor)
-                    for word in timer.words(cue, (clock + pause + edges) / rate):
-                        on_word(word)
-                clock += pause + len(wave)
-                progress(cue.share)
-                yield np.pad(wave, (pause, 0))
-            if script.breaks:
-                yield np.zeros(round(sum(script.breaks) * rate), np.float32)
-            if highest_peak > 1:
-                decibels = 20 * math.log10(highest_peak)
-                logger.warning("Some sentences stay up to %.1f dB below that loudness, so as not to clip.", decibels)
-
-        return self._in_inference(waves(), seed)
+        timer = WordTimer(tokenizer, language)
+        delivery = Delivery(script, self.sample_rate, speed / options["speed"], loudness, timer, on_word, progress)
+        sentences = (torch.tensor(tokens, device=weight.device) for tokens in script.sentences())
+        return self._in_inference(delivery.waves(self._speak(sentences, speaker_id, options, bool(on_word))), seed)
 
     def convert(
         self, recording: PathLike, source_speaker: str | None, speaker: str | None, *, seed: int | None = 0
@@ -196,15 +172,18 @@ class Voice:
 
     def _speak(
         self, sentences: Iterator[Tensor], speaker: int, options: Mapping[str, Any], timed: bool
-    ) -> Iterator[tuple[Tensor, Tensor | None]]:
+    ) -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
         if timed:
-            return self.model.timed_passage(sentences, speaker, **options)
-        return ((wave, None) for wave in self.model.synthesize_passage(sentences, speaker, **options))
+            for wave, durations in self.model.timed_passage(sentences, speaker, **options):
+                yield _to_array(wave), durations.cpu().numpy()
+        else:
+            for wave in self.model.synthesize_passage(sentences, speaker, **options):
+                yield _to_array(wave), None
 
     def _in_inference(self, pieces: Iterator[np.ndarray], seed: int | None) -> Iterator[np.ndarray]:
         """Makes each piece without gradients and from one seeded stream. In between, the caller's state is its own."""
         device, state = next(self.model.parameters()).device, None
-        generator = torch.cuda.default_generators[device.index] if device.type == "cuda" else torch.default_generator
+        generator = default_generator(device)
         tiles = list(tiling_substitutes(self.model)) if device.type == "cpu" else []
         while True:
             with torch.no_grad(), seeded(device, seed), substituted(tiles):
@@ -227,8 +206,7 @@ class Voice:
 
 def check_options(model: SpeechModel, options: Mapping[str, Any]) -> dict[str, Any]:
     """The options that are not None, if the model's `synthesize` or `synthesize_passage` names them."""
-    methods = model.synthesize, model.synthesize_passage
-    parameters = [item for method in methods for item in inspect.signature(method).parameters.values()]
+    parameters = [item for name in ("synthesize", "synthesize_passage") for item in _parameters(model, name)]
     known = {item.name: item for item in parameters if item.kind == item.KEYWORD_ONLY and item.name != "speed"}
     given = {name: value for name, value in options.items() if value is not None}
     for name, value in given.items():
@@ -247,6 +225,24 @@ def choose_device(name: str) -> torch.device:
     if chosen not in available:
         raise UserError(f"There is no device {name!r} here. Choose from: {', '.join(available)}.")
     return torch.device(chosen)
+
+
+def _parameters(model: SpeechModel, name: str) -> list[inspect.Parameter]:
+    """A method's own, after those of the bases that its `**options` reach."""
+    found: list[inspect.Parameter] = []
+    for method in (vars(base)[name] for base in type(model).__mro__ if name in vars(base)):
+        own = inspect.signature(method).parameters.values()
+        found[:0] = own
+        if not any(item.kind == item.VAR_KEYWORD for item in own):
+            break
+    return found
+
+
+def _gives_durations(kind: type[SpeechModel]) -> bool:
+    """False also where `timed_passage` is inherited, and would go round a subclass's own way of speaking."""
+    methods = {"synthesize", "synthesize_passage", "timed_passage"}
+    latest = next(base for base in kind.__mro__ if methods & vars(base).keys())
+    return "timed_passage" in vars(latest)
 
 
 def _require_within(name: str, value: float, least: float, most: float) -> None:

@@ -80,7 +80,7 @@ def test_auto_is_at_most_two_a_rank_and_shows_the_sum(cgroup):
     assert worker_budget("auto", local_ranks=32).per_rank == 1
 
 
-def test_report_31_a_request_beyond_the_memory_is_lowered_with_a_message(cgroup, caplog):
+def test_a_request_beyond_the_memory_is_lowered_with_a_message(cgroup, caplog):
     cgroup({"memory.max": 4 * GIB, "memory.current": 0})
     assert worker_budget("auto", local_ranks=2).per_rank == 1
     assert not caplog.records
@@ -88,13 +88,13 @@ def test_report_31_a_request_beyond_the_memory_is_lowered_with_a_message(cgroup,
     assert "data.workers=8 is lowered to 2, the most that fits with 4.0 GiB of free memory" in caplog.text
 
 
-def test_report_31_dockers_small_shared_memory(cgroup, monkeypatch):
+def test_dockers_small_shared_memory_lowers_the_workers(cgroup, monkeypatch):
     monkeypatch.setattr(resources, "available_shared_memory", lambda: 64 * 2**20)
     budget = worker_budget("auto", local_ranks=4, shard_seconds=100)
     assert (budget.per_rank, "/dev/shm" in budget.explanation) == (0, True)
 
 
-def test_report_30_a_small_corpus_on_a_big_machine(cgroup, tmp_path):
+def test_a_small_corpus_gets_few_workers_on_a_big_machine(cgroup, tmp_path):
     corpus = prepare(simple_corpus(tmp_path / "corpus", clips=10))
     assert worker_budget("auto", local_ranks=1, corpus=corpus, shard_seconds=30).per_rank == 0
     assert worker_budget("auto", local_ranks=1, corpus=corpus, shard_seconds=1).per_rank == 2

@@ -42,7 +42,7 @@ def test_check_and_train_refuse_alike(tmp_path, capsys, verb):
     assert "Traceback" not in output.err
 
 
-def test_report_21_ten_clips_with_speaker_ids_1_2_3_simply_train(tmp_path):
+def test_ten_clips_with_speaker_ids_1_2_3_simply_train(tmp_path):
     manifest = simple_corpus(tmp_path, clips=10, speakers=("1", "2", "3"))
     options = [*RECIPE, f"data.path={manifest}", f"run_dir={tmp_path}/run", "batch.seconds=3"]
     assert command("check", *options) == 0

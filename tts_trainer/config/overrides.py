@@ -20,7 +20,7 @@ INTERPOLATED_KEYS = {
 }
 LITERAL_KEYS = {
     *("recipe", "size", "text.language", "language", "lexicon", *LIST_KEYS, *INTERPOLATED_KEYS),
-    *("license", "scores"),
+    *("timings", "license", "scores"),
     *("voice", "text", "text_file", "speaker", "out", "source", "source_speaker", "reference", "recognizer"),
     "speaker_encoder",
 }

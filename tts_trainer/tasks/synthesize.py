@@ -2,8 +2,8 @@
 
 import logging
 import sys
-from collections.abc import Iterator, Mapping
-from contextlib import nullcontext, redirect_stdout
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, nullcontext, redirect_stdout
 from dataclasses import dataclass, field, fields
 from typing import Any, BinaryIO
 
@@ -13,7 +13,8 @@ from tts_trainer.audio.writing import pipe_pieces, write_pieces
 from tts_trainer.build import parse
 from tts_trainer.console import working_on
 from tts_trainer.encoding import decode_text
-from tts_trainer.errors import UserError
+from tts_trainer.engine.launch.signals import Signals, noted_signals
+from tts_trainer.errors import Stopped, UserError
 from tts_trainer.files import user_path
 from tts_trainer.outputs import AUDIO, TIMINGS, Output, check_outputs
 from tts_trainer.speaking.script import MOST_CHARACTERS
@@ -22,6 +23,12 @@ from tts_trainer.voice import PARAGRAPH_PAUSE_SECONDS, SENTENCE_PAUSE_SECONDS, P
 
 logger = logging.getLogger(__name__)
 PIPE = "-"
+_TEXT_DEFAULTS = {  # of the keys that do not apply to a recording
+    "speed": 1,
+    "sentence_pause": SENTENCE_PAUSE_SECONDS,
+    "paragraph_pause": PARAGRAPH_PAUSE_SECONDS,
+    **dict.fromkeys(["language", "lexicon", "loudness", "timings"]),
+}
 
 
 @dataclass
@@ -53,9 +60,9 @@ def synthesize(config: Mapping[str, Any]) -> None:
         raise UserError("Say which voice to use, such as voice=runs/mine.")
     if sum(given is not None for given in (request.text, request.text_file, request.source)) != 1:
         raise UserError('Give exactly one of text="...", text_file=FILE and source=RECORDING.')
-    for_text = request.speed != 1, request.loudness, request.language, request.lexicon, request.timings, options
-    if request.source is not None and any(for_text):
-        raise UserError("Voice conversion keeps the recording's pace and takes no options. Remove them.")
+    for_text = [key for key, usual in _TEXT_DEFAULTS.items() if getattr(request, key) != usual]
+    if request.source is not None and (unused := [*for_text, *options]):
+        raise UserError(f"Voice conversion keeps the recording's pace and takes no options. Remove {unused[0]}.")
     if request.out == PIPE and sys.stdout.isatty():
         raise UserError("out=- would write audio to the terminal. Pipe it into a player, or name a file.")
     out = Output("out", None if request.out == PIPE else request.out, AUDIO)
@@ -73,20 +80,40 @@ def synthesize(config: Mapping[str, Any]) -> None:
         voice = Voice.load(request.voice, choose_device(request.device), request.allow)
         language = request.language or voice.tokenizer.language
         text = request.text if contents is None else _decode(contents, request.text_file, language)
-        words: list[Word] = []
-        if request.timings:
-            options["on_word"] = words.append
-        pieces = _pieces(voice, request, text, options, progress)
-        if pipe:
-            pipe_pieces(pipe, pieces, voice.sample_rate)
-        else:
-            with out.replacing() as path:
-                samples = write_pieces(path, pieces, voice.sample_rate)
-            logger.info("Wrote %s (%.1f s).", request.out, samples / voice.sample_rate)
-        if request.timings:
-            with timings.replacing() as path:
+        with _word_times(timings) as on_word:
+            pieces = _pieces(voice, request, text, options | {"on_word": on_word}, progress)
+            if pipe:
+                pipe_pieces(pipe, pieces, voice.sample_rate)
+            else:
+                with noted_signals(abort_on_second_ctrl_c=True) as signals, out.replacing() as path:
+                    samples = write_pieces(path, _until(signals, pieces), voice.sample_rate)
+                    logger.info("Wrote %s (%.1f s).", request.out, samples / voice.sample_rate)
+                    if signals.received:
+                        logger.warning("Stopped while %s.", activity.what)
+                        raise Stopped(signals.received[0])
+
+
+def _until(signals: Signals, pieces: Iterable[np.ndarray]) -> Iterator[np.ndarray]:
+    for piece in pieces:
+        yield piece
+        if signals.received:
+            return
+
+
+@contextmanager
+def _word_times(timings: Output) -> Iterator[Callable[[Word], None] | None]:
+    """Collects the words that are spoken in the block, and writes them even if it is stopped."""
+    if timings.given is None:
+        yield None
+        return
+    words: list[Word] = []
+    with timings.replacing() as path:
+        try:
+            yield words.append
+        finally:
+            if words:
                 write_timings(path, words)
-            logger.info("Wrote the times of %d words to %s.", len(words), request.timings)
+                logger.info("Wrote the times of %d word(s) to %s.", len(words), timings.given)
 
 
 def _pieces(
@@ -95,8 +122,7 @@ def _pieces(
     if request.source is not None:
         speakers = request.source_speaker, request.speaker
         return voice.stream_conversion(request.source, *speakers, seed=request.seed, progress=progress)
-    keys = "speed", "seed", "language", "lexicon", "sentence_pause", "paragraph_pause", "loudness"
-    own = {key: getattr(request, key) for key in keys}
+    own = {key: getattr(request, key) for key in (*_TEXT_DEFAULTS, "seed") if key != "timings"}
     return voice.stream(text or "", request.speaker, progress=progress, **own, **options)
 
 
