@@ -3,6 +3,7 @@
 defaults:
   - /audio: 22khz
   - /decoder: hifigan
+  - /excitation: none
   - /durations: stochastic
   - /discriminators: hifigan
   - _self_
@@ -46,7 +47,7 @@ objective:
   pad_to_class: true  # texts are padded to the longest in their clip's length class, so that a GPU meets few shapes
   token_multiple: 16  # and then to a multiple of this
   spectral_fft_sizes: []
-  weights: {mel: 45, spectral: 0, periodicity: 0, kl: 1, duration: 1, adversarial: 1, feature: 2}
+  weights: {mel: 45, spectral: 0, periodicity: 0, kl: 1, duration: 1, pitch: 20, adversarial: 1, feature: 2}
   catch_up: {generated: 0.2, recorded: 0.05, discriminators: 0.05, rest: 0.7}  # when init_from lacks some networks
 
 cpu_advice: Here, size=tiny learns a small vocabulary in minutes, and recipe=vits_finetune adapts a published voice.

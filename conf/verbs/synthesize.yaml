@@ -20,6 +20,7 @@ allow: []  # classes of your own that the voice may name, in full, such as [toy.
 # Options of a family. Null is the voice's own default.
 noise: null  # VITS: variation in the sound. StyleTTS 2: the hiss in the decoder's source
 duration_noise: null  # VITS: variation in the rhythm
+pitch: null  # VITS with a harmonic source: a factor from 0.5 to 2
 reference: null  # StyleTTS 2: a recording whose style to speak in, instead of the speaker's
 alpha: null  # StyleTTS 2: the sampled style's share in the timbre, from 0 to 1
 beta: null  # StyleTTS 2: its share in the prosody

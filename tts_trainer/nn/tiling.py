@@ -23,7 +23,7 @@ def tiling_substitutes(network: nn.Module) -> Iterator[Substitute]:
     """For each module of this package with a `reach` and a `growth`. They hold the weights as they are now.
 
     Such a module maps [batch, channels, time] to `growth` times the length, and an output depends only on the inputs
-    within `reach` of its place.
+    within `reach` of its place. It may take a second tensor, which is as long as its output.
     """
     for part in network.modules():
         if not hasattr(part, "reach") or not all(map(_is_known, part.modules())):
@@ -42,13 +42,15 @@ def _is_known(module: nn.Module) -> bool:
     return type_before_parametrizations(module).__module__.startswith(("torch.", "tts_trainer."))
 
 
-def _in_tiles(part: Any, channels: int, x: Tensor) -> Tensor:
+def _in_tiles(part: Any, channels: int, x: Tensor, second: Tensor | None = None) -> Tensor:
     reach, growth = part.reach, part.growth
     length = max(TILE_VALUES // (channels * growth), LEAST_REACHES * reach)
     output = x.new_empty(len(x), x.shape[2] * growth, channels).transpose(1, 2)
     for start in range(0, x.shape[2], length):
         before = min(start, reach)
-        tile = type(part).forward(part, x[:, :, start - before : start + length + reach])
+        first, last = start - before, start + length + reach
+        others = [] if second is None else [second[:, :, first * growth : last * growth]]
+        tile = type(part).forward(part, x[:, :, first:last], *others)
         output[:, :, start * growth :][:, :, : length * growth] = tile[:, :, before * growth :][:, :, : length * growth]
     return output
 

@@ -11,6 +11,7 @@ from tests.support import objective_of
 from tts_trainer.models.vits import VitsObjective
 
 FRESH = ["model.posterior_encoder.input.weight", "discriminators.all"]
+SOURCE = "excitation=harmonic"
 EXTRA_LOSSES = "objective={spectral_fft_sizes:[128],weights:{spectral:1,periodicity:1}}"
 
 
@@ -18,7 +19,8 @@ def shards():
     for seed, frames in enumerate([(45, 33), (45, 45), (45, 38), (45, 41)]):
         batch, generator = batch_of(*frames), torch.Generator().manual_seed(seed)
         waves = torch.rand(batch.waves.shape, generator=generator) - 0.5
-        yield replace(batch, waves=waves, tokens=batch.tokens.roll(seed, 1), speakers=torch.tensor([seed % 3, 1]))
+        rolled = {"tokens": batch.tokens.roll(seed, 1), "extras": {"pitch": batch.extras["pitch"].roll(seed, 1)}}
+        yield replace(batch, waves=waves, speakers=torch.tensor([seed % 3, 1]), **rolled)
 
 
 def with_every_phase(parts):
@@ -29,6 +31,7 @@ def with_every_phase(parts):
     return objective
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(
     "phase",
     [
@@ -43,7 +46,10 @@ def test_each_phase_replays(phase):
     assert_replay_equals_eager(with_every_phase(SMALL_PAPER), phase, list(shards()))
 
 
-@pytest.mark.parametrize(("parts", "precision"), [(SMALL_PAPER, "bf16"), (["size=tiny", EXTRA_LOSSES], "fp32")])
+@pytest.mark.long
+@pytest.mark.parametrize(
+    ("parts", "precision"), [([*SMALL_PAPER, SOURCE], "bf16"), (["size=tiny", SOURCE, EXTRA_LOSSES], "fp32")]
+)
 def test_the_layers_for_a_gpu_replay(parts, precision):
     assert_replay_equals_eager(with_every_phase(parts), "adversarial", list(shards()), precision, gpu_layers=True)
 

@@ -6,10 +6,13 @@ import pytest
 import torch
 
 from tests.meta_device import waits_in_each_phase
-from tests.models.vits.batches import batch_of
-from tests.support import objective_of
+from tests.models.vits.batches import SMALL_PAPER, batch_of
+from tests.support import objective_of, untrained_voice
+from tts_trainer import Voice, load_config, train
 from tts_trainer.contract import Batch, ShardContext
+from tts_trainer.models.vits.recovery import TRAINING_ONLY
 from tts_trainer.models.vits.spline import Spline
+from tts_trainer.voice_files import write_voice
 
 PARTS = [
     ("vits_ms", "durations=stochastic decoder=hifigan_small"),
@@ -40,7 +43,8 @@ def test_two_shards_sum_to_the_loss_of_one_batch(monkeypatch):
     context = replace(ShardContext.alone(whole, 256), rng=FirstWindow())
 
     def losses(rows):
-        part = Batch(*(value[rows] for value in list(vars(whole).values())[:6])).to("cpu", torch.float64)
+        fields = [value[rows] for value in list(vars(whole).values())[:6]]
+        part = Batch(*fields, {"pitch": whole.extras["pitch"][rows]}).to("cpu", torch.float64)
         return {name: term for group in objective.losses(part, context).groups.values() for name, term in group.items()}
 
     first, rest = losses(slice(0, 1)), losses(slice(1, 3))
@@ -79,6 +83,7 @@ def on_meta():
     return objective
 
 
+@pytest.mark.long
 def test_every_phase_steps_with_one_wait_and_no_stray_tensor(on_meta, monkeypatch):
     assert list(waits_in_each_phase(on_meta, batch_of(40, 33), monkeypatch).values()) == [1] * 5
 
@@ -88,3 +93,16 @@ def test_that_check_notices_a_wait_or_a_stray_tensor(on_meta, monkeypatch, slip)
     on_meta.model.text_encoder.embedding.register_forward_hook(lambda _, __, output: slip(output))
     with pytest.raises((RuntimeError, NotImplementedError, AssertionError), match=r"meta|nonzero|mixes devices"):
         waits_in_each_phase(on_meta, batch_of(40), monkeypatch)
+
+
+@pytest.mark.long
+def test_a_fine_tune_that_was_stopped_in_recovery_is_recovered_by_the_next(spoken_corpus, tmp_path):
+    voice = untrained_voice("vits_ms", SMALL_PAPER, ["1", "2", "3"], "Hello.")
+    weights = {name: item for name, item in voice.weights().items() if not name.startswith(TRAINING_ONLY)}
+    write_voice(tmp_path / "published", replace(voice.description, untrained=list(TRAINING_ONLY)), weights)
+    brief = "trainer={max_steps:1,schedule_steps:20,rehearse:false}", "data.workers=0", "log.sample_speakers=0"
+    for start, name in (("published", "stopped"), ("stopped", "next")):
+        places = f"init_from={tmp_path / start}", f"run_dir={tmp_path / name}", f"data.path={spoken_corpus}"
+        tuned = Voice.load(train(load_config("vits_ms", [*SMALL_PAPER, *places, *brief])))
+        assert "posterior_encoder." in tuned.description.untrained
+        assert torch.equal(tuned.model.decoder.input.weight, voice.model.decoder.input.weight)

@@ -8,12 +8,14 @@ from tts_trainer.models.vits.istft import IstftDecoder
 from tts_trainer.models.vits.model import Vits
 from tts_trainer.models.vits.objective import LossWeights, VitsObjective
 from tts_trainer.models.vits.posterior import PosteriorEncoder
+from tts_trainer.models.vits.source import HarmonicSource
 from tts_trainer.models.vits.text_encoder import TextEncoder
 
 __all__ = [
     "DeterministicDurationPredictor",
     "Encoding",
     "Flow",
+    "HarmonicSource",
     "HifiGanDecoder",
     "IstftDecoder",
     "LossWeights",

@@ -16,6 +16,8 @@ class Encoding:
     path: Tensor  # [batch, frames, tokens]
     kl: Tensor  # summed over channels and frames
     duration_loss: Tensor  # summed over tokens
+    pitch: Tensor | None = None  # of the recordings, if the decoder has a source: hertz [batch, frames]
+    pitch_loss: Tensor | None = None  # summed over frames
 
     @property
     def durations(self) -> Tensor:

@@ -1,6 +1,8 @@
 """The HiFi-GAN decoder (Kong et al. 2020, arXiv:2010.05646).
 
-It keeps PyTorch's default initialisation, which is what the original really trains from.
+It keeps PyTorch's default initialisation, which is what the original really trains from. A harmonic source joins
+after each upsampling, as in neural source-filter models (Wang et al. 2019, arXiv:1904.12088). Its weights start at
+zero, so a trained decoder that gains one sounds as it did.
 """
 
 import math
@@ -10,12 +12,9 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.parametrizations import weight_norm
 
+from tts_trainer.models.vits.source import SIGNALS, HarmonicSource
 from tts_trainer.models.vits.speaker import add_speaker, speaker_projection
-from tts_trainer.nn.layers import (
-    AnyLayout,
-    require_at_least,
-    same_conv,
-)
+from tts_trainer.nn.layers import AnyLayout, require_at_least, same_conv, zeroed
 
 SLOPE = 0.1
 
@@ -47,8 +46,9 @@ class Stage(nn.Module):
         widest = max(sum(conv.padding[0] for conv in (*block.dilated, *block.plain)) for block in blocks)
         self.growth, self.reach = stride, math.ceil((widest + kernel) / stride)  # in input steps, for nn.tiling
 
-    def forward(self, x: Tensor) -> Tensor:
+    def forward(self, x: Tensor, excitation: Tensor | None = None) -> Tensor:
         x = self.upsample(F.leaky_relu(x, SLOPE))
+        x = x if excitation is None else x + excitation
         first, *others = (block(x) for block in self.blocks)
         return sum(others, first) / len(self.blocks)
 
@@ -64,6 +64,7 @@ class HifiGanDecoder(AnyLayout):
         block_dilations: Sequence[Sequence[int]],
         paired_convs: bool,
         speaker_channels: int,
+        source: HarmonicSource | None = None,
     ) -> None:
         super().__init__()
         if len(strides) != len(upsample_kernels) or len(block_kernels) != len(block_dilations):
@@ -82,10 +83,15 @@ class HifiGanDecoder(AnyLayout):
             self.stages.append(Stage(channels, stride, kernel, blocks))
             channels //= 2
         self.output = nn.Conv1d(channels, 1, 7, padding=3, bias=False)
+        self.source, self.source_inputs = source, nn.ModuleList()
+        for index in range(len(strides) if source else 0):
+            width, step = channels * 2 ** (len(strides) - 1 - index), math.prod(strides[index + 1 :])
+            self.source_inputs.append(zeroed(nn.Conv1d(SIGNALS, width, 2 * step + 1, step, padding=step)))
 
-    def forward(self, latent: Tensor, speaker: Tensor | None) -> Tensor:
-        """[batch, channels, frames] -> [batch, 1, frames * hop_length]."""
+    def forward(self, latent: Tensor, speaker: Tensor | None, pitch: Tensor | None = None) -> Tensor:
+        """[batch, channels, frames] -> [batch, 1, frames * hop_length]. A source predicts a `pitch` that is None."""
         x = add_speaker(self.input(latent), self.speaker, speaker)
-        for stage in self.stages:
-            x = stage(x)
+        signals = self.source(self.source.predict(latent, speaker) if pitch is None else pitch) if self.source else None
+        for index, stage in enumerate(self.stages):
+            x = stage(x, None if signals is None else self.source_inputs[index](signals))
         return self.output(F.leaky_relu(x, 0.01)).tanh()

@@ -12,16 +12,19 @@ from torch.nn.utils.rnn import pad_sequence
 
 from tts_trainer.audio.spectra import AudioSettings, Spectrogram
 from tts_trainer.contract import SpeechModel
+from tts_trainer.errors import ConfigError
 from tts_trainer.models.vits.durations import DeterministicDurationPredictor, StochasticDurationPredictor
 from tts_trainer.models.vits.flow import Flow
 from tts_trainer.models.vits.hifigan import HifiGanDecoder
 from tts_trainer.models.vits.istft import IstftDecoder
 from tts_trainer.models.vits.posterior import PosteriorEncoder
+from tts_trainer.models.vits.source import HarmonicSource
 from tts_trainer.models.vits.text_encoder import TextEncoder
 from tts_trainer.nn.alignment import durations_to_path
 from tts_trainer.nn.layers import length_mask
 
 MAX_TOKEN_SECONDS = 10  # an untrained predictor could otherwise ask for hours of audio
+LOWEST_PITCH, HIGHEST_PITCH = 0.5, 2.0  # times the predicted one
 
 
 class Speech(NamedTuple):
@@ -66,13 +69,23 @@ class Vits(SpeechModel):
         self.decoder = decoder
         self.speakers = nn.Embedding(speaker_count, speaker_channels) if speaker_channels else None
 
+    @property
+    def source(self) -> HarmonicSource | None:
+        return getattr(self.decoder, "source", None)  # a decoder of one's own need not know of it
+
     @classmethod
     def has_speaker_table(cls, config: Mapping[str, Any]) -> bool:
         return config.get("speaker_channels") != 0
 
     @classmethod
     def adapt_inherited_config(cls, inherited: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
-        """A voice of one speaker gains the run's speaker inputs. All parts then agree on the widths between them."""
+        """A voice of one speaker gains the run's speaker inputs, and a HiFi-GAN decoder the run's harmonic source.
+
+        All parts then agree on the widths between them.
+        """
+        decoder, source = inherited["decoder"], own["decoder"].get("source")
+        if source and "strides" in decoder and "strides" in own["decoder"]:
+            inherited = {**inherited, "decoder": {"source": source, **decoder}}
         widths = {"speaker_channels": inherited.get("speaker_channels") or own.get("speaker_channels", 0)}
         if "latent_channels" in inherited["flow"]:
             widths["latent_channels"] = inherited["flow"]["latent_channels"]
@@ -94,6 +107,7 @@ class Vits(SpeechModel):
         duration_noise: float | Tensor,
         length_scale: float | Tensor,
         durations: Tensor | None = None,
+        pitch: float = 1.0,
     ) -> Speech:
         """Speak a padded batch of tokens [batch, tokens], with the predicted durations unless they are given."""
         speaker = self.speaker_vectors(speakers)
@@ -102,7 +116,20 @@ class Vits(SpeechModel):
         if durations is None:
             durations = self.predict_durations(hidden, token_mask, speaker, duration_noise, length_scale)
         latent, _ = self.sample_latent(mean, log_std, durations, durations.sum(1).max().clamp(min=1), speaker, noise)
-        return Speech(self.decoder(latent, speaker), durations)
+        return Speech(self.decode(latent, speaker, self._scaled_pitch(latent, speaker, pitch)), durations)
+
+    def decode(self, latent: Tensor, speaker: Tensor | None, pitch: Tensor | None = None) -> Tensor:
+        """Waves [batch, 1, samples]. `pitch`, in hertz [batch, frames], replaces what the decoder's source predicts."""
+        return self.decoder(latent, speaker) if pitch is None else self.decoder(latent, speaker, pitch)
+
+    def _scaled_pitch(self, latent: Tensor, speaker: Tensor | None, scale: float) -> Tensor | None:
+        if scale == 1:
+            return None
+        if self.source is None:
+            raise ConfigError("pitch needs a voice with a harmonic source. Train one with excitation=harmonic.")
+        if not LOWEST_PITCH <= scale <= HIGHEST_PITCH:
+            raise ConfigError(f"pitch is a factor from {LOWEST_PITCH} to {HIGHEST_PITCH}, such as 1.1, not {scale}.")
+        return scale * self.source.predict(latent, speaker)
 
     def predict_durations(
         self, hidden: Tensor, mask: Tensor, speaker: Tensor | None, noise: float | Tensor, length_scale: float | Tensor
@@ -128,27 +155,42 @@ class Vits(SpeechModel):
         return self.flow.inverse(mean + torch.randn_like(mean) * log_std.exp() * noise, mask, speaker) * mask, mask
 
     def synthesize(
-        self, tokens: Tensor, speaker: int, *, speed: float = 1.0, noise: float = 0.667, duration_noise: float = 0.8
+        self,
+        tokens: Tensor,
+        speaker: int,
+        *,
+        speed: float = 1.0,
+        noise: float = 0.667,
+        duration_noise: float = 0.8,
+        pitch: float = 1.0,
     ) -> Tensor:
-        return self._speak(tokens, speaker, speed, noise, duration_noise).waves[0, 0]
+        return self._speak([tokens], [speaker], speed, noise, duration_noise, pitch).waves[0, 0]
 
     def timed_passage(
         self, sentences: Iterable[Tensor], speaker: int, **options: Any
     ) -> Iterator[tuple[Tensor, Tensor]]:
         for tokens in sentences:
-            speech = self._speak(tokens, speaker, **options)
+            speech = self._speak([tokens], [speaker], **options)
             yield speech.waves[0, 0], speech.durations[0] * self.audio.hop_length
 
     def _speak(
-        self, tokens: Tensor, speaker: int, speed: float = 1.0, noise: float = 0.667, duration_noise: float = 0.8
+        self,
+        sentences: Sequence[Tensor],
+        ids: Sequence[int],
+        speed: float = 1.0,
+        noise: float = 0.667,
+        duration_noise: float = 0.8,
+        pitch: float = 1.0,
+        durations: Tensor | None = None,
     ) -> Speech:
-        lengths, speakers, durations = tokens.new_tensor([len(tokens)]), tokens.new_tensor([speaker]), None
-        if speed < 1:  # stretch whole frames: a token far shorter than one would not grow
-            mask = length_mask(lengths, len(tokens))
-            hidden, _, _ = self.text_encoder(tokens[None], mask)
+        tokens = pad_sequence(list(sentences), batch_first=True)
+        lengths, speakers = tokens.new_tensor([len(sentence) for sentence in sentences]), tokens.new_tensor(ids)
+        if durations is None and speed < 1:  # stretch whole frames: a token far shorter than one would not grow
+            mask = length_mask(lengths, tokens.shape[1])
+            hidden, _, _ = self.text_encoder(tokens, mask)
             natural = self.predict_durations(hidden, mask, self.speaker_vectors(speakers), duration_noise, 1.0)
-            durations = (natural.cumsum(1) / speed).round().long().diff(prepend=natural.new_zeros(1, 1))
-        return self(tokens[None], lengths, speakers, noise, duration_noise, 1 / speed, durations)
+            durations = (natural.cumsum(1) / speed).round().long().diff(prepend=natural.new_zeros(len(tokens), 1))
+        return self(tokens, lengths, speakers, noise, duration_noise, 1 / speed, durations, pitch)
 
     def synthesize_batch(
         self,
@@ -159,6 +201,7 @@ class Vits(SpeechModel):
         noise: float = 0.667,
         duration_noise: float = 0.8,
         durations: Sequence[Tensor] | None = None,
+        pitch: float = 1.0,
     ) -> list[Utterance]:
         """Speaks several sentences [tokens] at once. `durations`, in frames, replace the predicted ones and `speed`.
 
@@ -168,29 +211,35 @@ class Vits(SpeechModel):
         ids = list(speakers) if isinstance(speakers, Sequence) else [speakers] * len(lengths)
         if not lengths or not all(lengths) or len(ids) != len(lengths):
             raise ValueError("Give at least one sentence, none of them empty, and one speaker or one for each.")
-        tokens, given = pad_sequence(list(sentences), batch_first=True), None
+        given = None
         if durations is not None:
-            given = pad_sequence(list(durations), batch_first=True).to(tokens.device)
+            given = pad_sequence(list(durations), batch_first=True).to(sentences[0].device)
             if [len(item) for item in durations] != lengths or given.is_floating_point() or given.min() < 0:
                 raise ValueError("durations must give each token of each sentence a whole number of frames, 0 or more.")
-        speech = self(
-            tokens, tokens.new_tensor(lengths), tokens.new_tensor(ids), noise, duration_noise, 1 / speed, given
-        )
+        speech = self._speak(sentences, ids, speed, noise, duration_noise, pitch, given)
         ends = (speech.durations.sum(1) * self.audio.hop_length).tolist()
         return [
             Utterance(wave[0, :end], frames[:length])
             for wave, frames, end, length in zip(speech.waves, speech.durations, ends, lengths, strict=True)
         ]
 
-    def convert_spectra(self, magnitudes: Tensor, frame_lengths: Tensor, sources: Tensor, targets: Tensor) -> Tensor:
-        """Say what the `sources` say in [batch, bins, frames] in the voices of the `targets`."""
+    def convert_spectra(
+        self, magnitudes: Tensor, frame_lengths: Tensor, sources: Tensor, targets: Tensor, pitch: Tensor | None = None
+    ) -> Tensor:
+        """Say what the `sources` say in [batch, bins, frames] in the voices of the `targets`.
+
+        With a harmonic source, the recordings' `pitch` [batch, frames] gives the melody.
+        """
         mask = length_mask(frame_lengths, magnitudes.shape[2])
         source, target = self.speaker_vectors(sources), self.speaker_vectors(targets)
         latent, _, _ = self.posterior_encoder(magnitudes, mask, source)
+        if self.source and pitch is not None:
+            latent = latent + self.source.melody(pitch)
         return self.decoder(self.flow.inverse(self.flow(latent, mask, source), mask, target) * mask, target)
 
     def convert(self, wave: Tensor, source: int, target: int) -> Tensor:
         """Voice conversion of one recording [samples]."""
         magnitudes = self.spectrogram(wave[None])
         frames, sources, targets = torch.tensor([[magnitudes.shape[2]], [source], [target]], device=wave.device)
-        return self.convert_spectra(magnitudes, frames, sources, targets)[0, 0]
+        pitch = self.source.track(wave[None]) if self.source else None
+        return self.convert_spectra(magnitudes, frames, sources, targets, pitch)[0, 0]

@@ -4,6 +4,7 @@ Departures from the paper:
 - The generator's and the discriminators' gradients come from one forward, at the same weights. The original
   updates the discriminators first, and runs them again.
 - A run may begin without the discriminators, or have none, and may add losses on spectra and on periodicity.
+- A decoder with a harmonic source is given the recordings' pitch, and its predictor has a loss of its own.
 """
 
 from collections.abc import Collection, Mapping, Sequence
@@ -43,6 +44,7 @@ class LossWeights:
     adversarial: float
     feature: float
     periodicity: float = 0.0
+    pitch: float = 0.0
 
 
 class VitsObjective(Objective):
@@ -72,6 +74,8 @@ class VitsObjective(Objective):
             raise ValueError(f"window_frames ({window_frames}) must cover the longest FFT, of {longest} samples")
         if weights.spectral and not spectral_fft_sizes:
             raise ValueError("weights.spectral needs spectral_fft_sizes, such as [256,512,1024]")
+        if model.source and not weights.pitch:
+            raise ValueError("the decoder's source needs weights.pitch, such as 20, or its predictor never learns")
         require_at_least(1, token_multiple=token_multiple)
         require_at_least(4, spectral_fft_sizes=spectral_fft_sizes)
         self.discriminators = discriminators
@@ -91,6 +95,7 @@ class VitsObjective(Objective):
             self.model.audio.hop_length,
             multi_speaker=self.model.speakers is not None,
             min_frames=self.window_frames,
+            pitch_hop=self.model.audio.hop_length if self.model.source else None,
             token_multiple=self.token_multiple,
             pad_to_class=self.pad_to_class,
             speakers_advice="Use a multi-speaker recipe, such as recipe=vits_ms",
@@ -110,7 +115,7 @@ class VitsObjective(Objective):
         return [model.text_encoder, model.posterior_encoder, model.flow, model.decoder, *durations]
 
     def optional_weights(self) -> Sequence[str]:
-        return [*(f"model.{prefix}*" for prefix in TRAINING_ONLY), "model.*.speaker.*"]
+        return [*(f"model.{prefix}*" for prefix in TRAINING_ONLY), "model.*.speaker.*", "model.decoder.source*"]
 
     def note_fresh(self, names: Collection[str]) -> None:
         self._fresh = frozenset(names)
@@ -156,6 +161,11 @@ class VitsObjective(Objective):
 
         hidden, mean, log_std = model.text_encoder(batch.tokens, token_mask)
         latent, _, posterior_log_std = model.posterior_encoder(magnitudes, frame_mask, speaker)
+        pitch = pitch_loss = None
+        if source := model.source:  # the loader has the pitch in its cache; a batch of one's own may lack it
+            pitch = batch.extras["pitch"] if "pitch" in batch.extras else source.track(batch.host.waves).to(batch.waves)
+            latent = latent + source.melody(pitch)
+            pitch_loss = source.loss(latent, frame_mask, speaker, pitch)
         flowed = model.flow(latent, frame_mask, speaker)
 
         with full_precision(latent.device):
@@ -168,12 +178,14 @@ class VitsObjective(Objective):
             kl = log_std - posterior_log_std - 0.5 + 0.5 * (flowed - mean).square() * (-2 * log_std).exp()
 
         duration_loss = model.duration_predictor.loss(hidden, token_mask, speaker, durations)
-        return Encoding(magnitudes, latent, speaker, path, (kl * frame_mask).sum(), duration_loss.sum())
+        sums = (kl * frame_mask).sum(), duration_loss.sum()
+        return Encoding(magnitudes, latent, speaker, path, *sums, pitch, pitch_loss)
 
     def reconstruct(self, batch: Batch, encoding: Encoding, starts: Tensor) -> Windows:
         """Decodes one window of each clip, from the frames `starts` [batch]."""
         hop = self.model.audio.hop_length
-        fake = self.model.decoder(crop(encoding.latent, starts, self.window_frames), encoding.speaker)
+        pitch = None if encoding.pitch is None else crop(encoding.pitch[:, None], starts, self.window_frames)[:, 0]
+        fake = self.model.decode(crop(encoding.latent, starts, self.window_frames), encoding.speaker, pitch)
         real = crop(batch.waves[:, None], starts * hop, self.window_frames * hop)
         return Windows(starts, real, at_least_float32(fake))
 
@@ -186,12 +198,15 @@ class VitsObjective(Objective):
         """
         spectrogram, weights, share = self.model.spectrogram, self.weights, len(batch) / context.totals.clips
         real, fake = windows.real[:, 0], windows.fake[:, 0]
-        target = spectrogram.log_mel(crop(encoding.magnitudes, windows.starts, self.window_frames))
+        frames = real.shape[1] // self.model.audio.hop_length
+        target = spectrogram.log_mel(crop(encoding.magnitudes, windows.starts, frames))
         losses = {
             "mel": weights.mel * share * (spectrogram.log_mel(spectrogram(fake)) - target).abs().mean(),
             "kl": weights.kl * encoding.kl / context.totals.frames,
             "duration": weights.duration * encoding.duration_loss / context.totals.tokens,
         }
+        if encoding.pitch_loss is not None:
+            losses["pitch"] = weights.pitch * encoding.pitch_loss / context.totals.frames
         if weights.spectral:
             distances = [spectral_loss(stft(fake), stft(real)) for stft in self.resolutions]
             losses["spectral"] = weights.spectral * share * torch.stack(distances).mean()
@@ -223,7 +238,8 @@ class VitsObjective(Objective):
             real, fake = self._reconstructed_mels(batch, encoding, item)
             error += (real - fake).abs().mean(0).sum()
         frames, tokens = context.totals.frames, context.totals.tokens
-        return {"mel": error / frames, "kl": encoding.kl / frames, "duration": encoding.duration_loss / tokens}
+        losses = {"mel": error / frames, "kl": encoding.kl / frames, "duration": encoding.duration_loss / tokens}
+        return losses if encoding.pitch_loss is None else {**losses, "pitch": encoding.pitch_loss / frames}
 
     def pictures(self, batch: Batch, context: ShardContext) -> Mapping[str, Tensor]:
         encoding = self.encode(batch)
@@ -251,5 +267,6 @@ class VitsObjective(Objective):
             self.model.spectrogram,
         )
         speaker = None if encoding.speaker is None else encoding.speaker[item, None]
-        wave = self.model.decoder(encoding.latent[item, None, :, :frames], speaker)
+        pitch = None if encoding.pitch is None else encoding.pitch[item, None, :frames]
+        wave = self.model.decode(encoding.latent[item, None, :, :frames], speaker, pitch)
         return spectrogram.log_mel(encoding.magnitudes[item, :, :frames]), spectrogram.log_mel(spectrogram(wave[0])[0])

@@ -1,0 +1,2 @@
+# @package model.decoder
+# The decoder makes the periodicity itself, as in the paper.
