@@ -16,6 +16,8 @@ from tts_trainer.text.tokenizer import Tokenizer
 from tts_trainer.voice import Voice
 from tts_trainer.voice_files import VoiceDescription, build_model, derived_facts
 
+NO_JUDGES = ("recognizer=null", "naturalness=false", "speaker_encoder=null")
+
 
 def settings_of(recipe, overrides=(), config_dir=None):
     return parse(TrainConfig, to_plain(load_config(recipe, overrides, config_dir)))

@@ -14,7 +14,7 @@ from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 
 from tests.data_layer.corpora import simple_corpus, write_clip
-from tests.support import command, untrained_voice
+from tests.support import NO_JUDGES, command, untrained_voice
 from tts_trainer import Voice, load_config, train
 from tts_trainer.build import parse
 from tts_trainer.config.compose import load_task_config, to_plain
@@ -33,7 +33,7 @@ COMMANDS = {  # the function, the key of its output, and its other settings
     "synthesize": (synthesize, "out", ["voice=run", "text_file=text.wav", "speaker=anna", ALLOW]),
     "export voice": (export, "out", ["voice=vf", "format=voice", ALLOW]),
     "export piper": (export, "out", ["voice=vf", "format=piper", ALLOW]),
-    "evaluate": (evaluate, "report", ["voice=vf", "data.path=c/held.json", "recognizer=null", "max_clips=1", ALLOW]),
+    "evaluate": (evaluate, "report", ["voice=vf", "data.path=c/held.json", *NO_JUDGES, "max_clips=1", ALLOW]),
     "check": (lambda config: check(parse(TrainConfig, config)), "report", ["data.path=c/held.json"]),
     "train": (train, "run_dir", ["data.path=c/metadata.csv", "init_from=vf", *SHORT]),
 }

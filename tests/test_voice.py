@@ -13,7 +13,7 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tests.data_layer.corpora import simple_corpus
-from tests.support import command, untrained_voice
+from tests.support import NO_JUDGES, command, untrained_voice
 from tts_trainer import Voice
 from tts_trainer.audio.io import read_audio
 from tts_trainer.checkpoint import read_checkpoint, write_checkpoint
@@ -233,11 +233,11 @@ def test_names_stay_text_in_an_evaluation_and_none_is_taken_for_the_total(tmp_pa
     names = ["(all)", "\x1b[2J[bold]<i>"]
     manifest = simple_corpus(tmp_path, clips=4, speakers=names)
     untrained_voice("vits_ms", ["size=tiny"], names, "One, two. Hello").save(tmp_path / "v")
-    settings = f"voice={tmp_path}/v", f"data.path={manifest}", "recognizer=null", f"report={tmp_path}/r.json"
+    settings = f"voice={tmp_path}/v", f"data.path={manifest}", *NO_JUDGES, f"report={tmp_path}/r.json"
     assert command("evaluate", *settings) == 0
     assert command("synthesize", settings[0], "text=Hello") == 2
     printed, page = "".join(capsys.readouterr()), (tmp_path / "r.html").read_text()
-    assert re.findall(r"\(all\) \| +(\d+)", printed) == ["2", "4"]
+    assert re.findall(r"\(all\) \| +(\d+)", printed) == ["2", "4"] * 2  # the voice, then the recordings
     assert "\\x1b[2J[bold]<i>" in printed
     assert "\x1b" not in printed + page
     assert "[bold]&lt;i&gt;" in page

@@ -1,10 +1,11 @@
 # @package _global_
 defaults:
   - /data: default
-  - /recognizer  # recognizer=null leaves the error rates out
+  - /recognizer
   - _self_
 
 voice: null  # given a run folder, every kept checkpoint is scored and ranked
+base: auto  # a voice to score beside it; auto is the init_from of its run
 report: null  # FILE.json; a page for listening is written beside it
 max_clips: 100
 seed: 0

@@ -75,7 +75,7 @@ def test_a_batch_is_longest_first_and_padded_with_zeros(corpus):
 
 
 @pytest.mark.parametrize("ranks", [2, 4])
-def test_report_34_ranks_share_out_the_same_steps(corpus, ranks):
+def test_ranks_share_out_the_same_steps(corpus, ranks):
     alone = contents(loader(corpus), 9)[5:]
     for rank in range(ranks):
         own = [

@@ -8,6 +8,7 @@ import soundfile
 import torch
 
 from tests.models.styletts2.small import FRAME, SMALL, with_generator, write_corpus
+from tests.support import NO_JUDGES
 from tts_trainer import Voice, load_config, train
 from tts_trainer.checkpoint import read_checkpoint
 from tts_trainer.cli import main
@@ -70,9 +71,7 @@ def test_a_run_that_began_from_plbert_resumes(home, plbert, stage1):
 
 def test_evaluate_leaves_out_the_checkpoints_of_stage_1(home, capsys):
     folder = run(home, "styletts2_ms", "whole", "checkpoint.every_steps=3", steps=6)
-    main(
-        ["evaluate", f"voice={folder}", f"data.path={home / 'pair' / 'metadata.csv'}", "recognizer=null", "max_clips=2"]
-    )
+    main(["evaluate", f"voice={folder}", f"data.path={home / 'pair' / 'metadata.csv'}", *NO_JUDGES, "max_clips=2"])
     assert f"Left out {folder / 'checkpoints/step_00000003.ckpt'}" in "".join(capsys.readouterr())
 
 

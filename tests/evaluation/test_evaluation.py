@@ -101,18 +101,6 @@ def test_distortion_ignores_level_and_mostly_pace_but_not_words_or_timbre():
     assert quieter < 0.01 < slower < min(other_words, brighter) / 2
 
 
-def test_evaluate_ranks_a_runs_checkpoints_and_reports_each_speaker(vits_run, spoken_corpus, tmp_path):
-    run, data = shutil.copytree(vits_run, tmp_path / "run"), f"data.path={spoken_corpus}"
-    settings = ["size=tiny", "batch.seconds=3", "trainer.max_restarts=0", "trainer.devices=1"]
-    assert command(data, f"run_dir={run}", *settings, "trainer.max_steps=6") == 0
-    assert command("evaluate", f"voice={run}", data, "recognizer=null", "max_clips=6", f"report={tmp_path}/s.json") == 0
-    scores = json.loads((tmp_path / "s.json").read_text())
-    distortions = [checkpoint["mel_cepstral_distortion_db"] for checkpoint in scores["checkpoints"]]
-    assert distortions[0] < distortions[1]
-    assert {name: row["clips"] for name, row in scores["speakers"].items()} == {"1": 2, "2": 2, "3": 2}
-    assert (tmp_path / "s.html").read_text().count("<audio") == 12
-
-
 @pytest.mark.download
 def test_check_hears_swapped_transcripts(spoken_corpus, tmp_path):
     corpus = shutil.copytree(spoken_corpus, tmp_path / "corpus")

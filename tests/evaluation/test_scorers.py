@@ -1,6 +1,5 @@
 """The published models for naturalness and likeness, on espeak-ng's speech."""
 
-import zipfile
 from importlib.util import find_spec
 
 import numpy as np
@@ -22,12 +21,6 @@ def say(text, pitch=50):
     return espeak.speak(text, "en-us", words_per_minute=170, pitch=pitch)
 
 
-@pytest.fixture
-def not_installed(monkeypatch, tmp_path):
-    monkeypatch.setattr(speakers, "find_spec", lambda name: None)
-    monkeypatch.setenv("TTS_TRAINER_CACHE", str(tmp_path / "cache"))
-
-
 @pytest.mark.long
 def test_noise_lowers_naturalness_and_level_does_not(capsys):
     state, model, clean = torch.get_rng_state(), Naturalness(), say(TEXTS[0])
@@ -39,36 +32,20 @@ def test_noise_lowers_naturalness_and_level_does_not(capsys):
     assert not capsys.readouterr().out
 
 
-@pytest.mark.download
-def test_the_downloaded_encoder_tells_speakers_apart_whatever_they_say(not_installed, monkeypatch):
+@pytest.mark.skipif(not find_spec("resemblyzer"), reason="pip install --no-deps resemblyzer")
+def test_the_encoder_tells_speakers_apart_whatever_they_say():
     encoder, waves = SpeakerEncoder(), [say(text) for text in TEXTS]
     first, second = (encoder.embed(wave, RATE) for wave in waves)
     other = encoder.embed(soxr.resample(say(TEXTS[0], pitch=90), 1.25 * RATE, RATE), RATE)
     assert first @ second > first @ other + 0.1
     assert first @ encoder.embed(waves[0] / 30, RATE) == pytest.approx(1, abs=1e-4)
     assert np.linalg.norm(encoder.embed(np.zeros(10, np.float32), RATE)) == pytest.approx(1)
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
-    assert SpeakerEncoder().embed(waves[0], RATE) == pytest.approx(first)
 
 
-def test_offline_the_encoder_says_how_to_get_it(not_installed, monkeypatch):
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+def test_without_its_package_the_encoder_says_how_to_get_it(monkeypatch):
+    monkeypatch.setattr(speakers, "find_spec", lambda name: None)
     with pytest.raises(UserError, match="pip install --no-deps resemblyzer"):
         SpeakerEncoder()
-
-
-@pytest.mark.skipif(not find_spec("pip"), reason="needs pip")
-def test_a_wheel_with_other_weights_is_refused(not_installed, monkeypatch, tmp_path):
-    with zipfile.ZipFile(tmp_path / "resemblyzer-0.1.4-py3-none-any.whl", "w") as wheel:
-        wheel.writestr("resemblyzer/pretrained.pt", "other")
-        wheel.writestr("resemblyzer-0.1.4.dist-info/METADATA", "Name: resemblyzer\nVersion: 0.1.4\n")
-        wheel.writestr("resemblyzer-0.1.4.dist-info/WHEEL", "Wheel-Version: 1.0\n")
-    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", False)
-    monkeypatch.setenv("PIP_NO_INDEX", "1")
-    monkeypatch.setenv("PIP_FIND_LINKS", str(tmp_path))
-    with pytest.raises(UserError, match="not the published ones"):
-        SpeakerEncoder()
-    assert not (tmp_path / "cache").exists()
 
 
 def test_a_file_of_another_kind_is_named(tmp_path):

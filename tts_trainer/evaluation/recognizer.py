@@ -61,12 +61,17 @@ def normalize(text: str, language: str) -> str:
     return (" " if has_spaces(language) else "").join(words)
 
 
+def compared_texts(transcript: str, heard: str, language: str) -> tuple[str, str]:
+    """Returns both, normalised."""
+    # The normaliser takes what is in brackets for a remark, and drops it.
+    spoken = regex.sub(r"[][()]", " ", LANGUAGE_TAG.sub(r" \2", MARKUP.sub(" ", transcript)))
+    return normalize(spoken, language), normalize(heard, language)
+
+
 def count_errors(transcript: str, heard: str, language: str) -> Errors:
     """Returns the errors once both texts are normalised."""
     jiwer = require_extra("jiwer", "evaluate")
-    # The normaliser takes what is in brackets for a remark, and drops it.
-    spoken = regex.sub(r"[][()]", " ", LANGUAGE_TAG.sub(r" \2", MARKUP.sub(" ", transcript)))
-    expected, actual = (normalize(text, language) for text in (spoken, heard))
+    expected, actual = compared_texts(transcript, heard, language)
     if not expected:
         return Errors(len(actual.split()), 0, len(actual), 0)
     counts = (jiwer.process_words(expected, actual), jiwer.process_characters(expected, actual))

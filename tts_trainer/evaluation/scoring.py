@@ -2,16 +2,20 @@
 
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from statistics import fmean, median
 from typing import Any
 
 import numpy as np
+import soxr
 
+from tts_trainer.console import track
 from tts_trainer.data.cache import AudioCache
 from tts_trainer.data.check.checks import Utterance
 from tts_trainer.evaluation.acoustics import Distances, compare
-from tts_trainer.evaluation.recognizer import Errors, Recognizer, count_errors
+from tts_trainer.evaluation.judges import Judges, Line
+from tts_trainer.evaluation.ratings import Rating, figures_of
+from tts_trainer.evaluation.recognizer import Recognizer, count_errors
 from tts_trainer.text.languages import has_spaces
 from tts_trainer.voice import Voice
 
@@ -26,6 +30,8 @@ class Reference:
     wave: np.ndarray
     heard: str | None
     language: str | None = None  # None is the voice's own
+    sample_rate: int | None = None  # likewise
+    rating: Rating = field(default_factory=Rating)
 
 
 @dataclass(frozen=True)
@@ -35,6 +41,7 @@ class Trial:
     seconds_taken: float
     heard: str | None
     distances: Distances
+    rating: Rating = field(default_factory=Rating)
 
 
 def read_reference(utterance: Utterance, cache: AudioCache, recognizer: Recognizer | None) -> Reference:
@@ -42,32 +49,51 @@ def read_reference(utterance: Utterance, cache: AudioCache, recognizer: Recogniz
     assert row.audio
     wave = cache.load(utterance.facts.entry, row.audio)
     heard = recognizer.hear(wave, cache.sample_rate, utterance.language) if recognizer else None
-    return Reference(row.audio.path, utterance.speaker, row.text, wave, heard, utterance.language)
+    return Reference(row.audio.path, utterance.speaker, row.text, wave, heard, utterance.language, cache.sample_rate)
+
+
+def rate_references(references: Sequence[Reference], judges: Judges, sample_rate: int) -> list[Reference]:
+    """Enrols the recordings, and returns them with their ratings."""
+    for reference in references:
+        judges.enrol(reference, reference.wave, sample_rate)
+    ratings = [judges.rate(item, item.wave, sample_rate) for item in track(references, "Scoring the recordings")]
+    return [replace(item, heard=rating.heard, rating=rating) for item, rating in zip(references, ratings, strict=True)]
+
+
+def say(voice: Voice, line: Line, seed: int) -> np.ndarray:
+    """A voice that lacks the line's speaker, as a base voice may, says it as its first."""
+    speaker = line.speaker if line.speaker in voice.speakers else next(iter(voice.speakers), None)
+    return voice.synthesize(line.text, speaker, seed=seed, language=line.language)
 
 
 def try_voice(voice: Voice, reference: Reference, recognizer: Recognizer | None, seed: int) -> Trial:
-    """A voice with one speaker stands for whoever was recorded."""
     began = time.perf_counter()
-    speaker = reference.speaker if len(voice.speakers) > 1 else None
-    wave = voice.synthesize(reference.text, speaker, seed=seed, language=reference.language)
+    wave = say(voice, reference, seed)
     taken = time.perf_counter() - began
     heard = recognizer.hear(wave, voice.sample_rate, reference.language) if recognizer else None
-    return Trial(reference, wave, taken, heard, compare(wave, reference.wave, voice.sample_rate))
+    rate = reference.sample_rate or voice.sample_rate
+    distances = compare(soxr.resample(wave, voice.sample_rate, rate), reference.wave, rate)
+    return Trial(reference, wave, taken, heard, distances)
+
+
+def rated_trial(voice: Voice, reference: Reference, judges: Judges, seed: int) -> Trial:
+    trial = try_voice(voice, reference, None, seed)
+    rating = judges.rate(reference, trial.wave, voice.sample_rate)
+    return replace(trial, heard=rating.heard, rating=rating)
 
 
 def summarize(trials: Sequence[Trial], voice: Voice) -> dict[str, Any]:
-    """None marks a figure that needs a recogniser, or voiced speech. `error_rate` is the one to rank voices by."""
+    """None marks a figure that needs a missing judge, or voiced speech. `error_rate` suits the script."""
     figures: dict[str, Any] = {"clips": len(trials)}
     languages = [trial.reference.language or voice.tokenizer.language for trial in trials]
-    for prefix, recorded in (("", False), ("recordings_", True)):
-        counts = [
-            count_errors(trial.reference.text, heard, language)
-            for trial, language in zip(trials, languages, strict=True)
-            if (heard := trial.reference.heard if recorded else trial.heard) is not None
+    for prefix, clips in (("", trials), ("recordings_", [trial.reference for trial in trials])):
+        ratings = [
+            clip.rating
+            if clip.heard is None or clip.rating.errors
+            else replace(clip.rating, errors=count_errors(trial.reference.text, clip.heard, language))
+            for clip, trial, language in zip(clips, trials, languages, strict=True)
         ]
-        total = sum(counts, Errors())
-        figures[f"{prefix}word_error_rate"] = total.word_rate if counts else None
-        figures[f"{prefix}character_error_rate"] = total.character_rate if counts else None
+        figures |= {prefix + name: value for name, value in figures_of(ratings).items()}
     figures["error_rate"] = figures["word_error_rate" if all(map(has_spaces, languages)) else "character_error_rate"]
     distances = [trial.distances for trial in trials]
     spoken_seconds = sum(len(trial.wave) for trial in trials) / voice.sample_rate

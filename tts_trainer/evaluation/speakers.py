@@ -1,11 +1,5 @@
 """Speaker embeddings, whose cosine says how alike two voices are."""
 
-import hashlib
-import logging
-import subprocess
-import sys
-import tempfile
-import zipfile
 from collections.abc import Iterable
 from importlib.util import find_spec
 from pathlib import Path
@@ -17,14 +11,11 @@ import torch
 from torch import Tensor, nn
 from torchaudio.transforms import MelSpectrogram
 
-from tts_trainer.data.settings import cache_folder, full_path
+from tts_trainer.data.settings import full_path
 from tts_trainer.errors import UserError
-from tts_trainer.files import atomic_write
 from tts_trainer.randomness import seeded
 
-logger = logging.getLogger(__name__)
-RESEMBLYZER, RESEMBLYZER_VERSION = "resemblyzer", "0.1.4"
-WEIGHTS_NAME, WEIGHTS_SHA256 = "pretrained.pt", "39373b86598fa3da9fcddee6142382efe09777e8d37dc9c0561f41f0070f134e"
+RESEMBLYZER = "resemblyzer"
 SAMPLE_RATE = 16000
 LEVEL = 10 ** (-30 / 20)  # the RMS that Resemblyzer was trained at; its features are not logarithmic
 SHORTEST_SECONDS = 0.5  # shorter clips are repeated
@@ -101,31 +92,7 @@ class _XVector(nn.Module):
 
 
 def _resemblyzer_weights() -> Path:
-    """The package cannot be a dependency, since installing it needs a compiler. So its wheel is only read."""
-    if (package := find_spec(RESEMBLYZER)) and package.origin:
-        return Path(package.origin).with_name(WEIGHTS_NAME)
-    kept = cache_folder() / "models" / f"{RESEMBLYZER}_{RESEMBLYZER_VERSION}.pt"
-    if not kept.is_file():
-        weights = _download_weights()
-        with atomic_write(kept) as file:
-            file.write(weights)
-    return kept
-
-
-def _download_weights() -> bytes:
-    from huggingface_hub import constants
-
-    remedy = f"With a network, run `pip install --no-deps {RESEMBLYZER}`, or give the path of its {WEIGHTS_NAME}."
-    if constants.HF_HUB_OFFLINE:
-        raise OSError(f"its weights are not here, and HF_HUB_OFFLINE forbids a download. {remedy}")
-    logger.info("Downloading the speaker encoder, Resemblyzer's wheel (16 MB), with pip. Nothing is installed.")
-    with tempfile.TemporaryDirectory() as folder:
-        options = ["--no-deps", "--only-binary=:all:", "--no-input", "--retries=1", f"--dest={folder}"]
-        command = [sys.executable, "-m", "pip", "download", *options, f"{RESEMBLYZER}=={RESEMBLYZER_VERSION}"]
-        if subprocess.run(command, capture_output=True, check=False).returncode:
-            raise OSError(f"pip could not download its weights. {remedy}")
-        with zipfile.ZipFile(next(Path(folder).glob("*.whl"))) as wheel:
-            weights = wheel.read(f"{RESEMBLYZER}/{WEIGHTS_NAME}")
-    if hashlib.sha256(weights).hexdigest() != WEIGHTS_SHA256:
-        raise OSError(f"the weights that pip downloaded are not the published ones. {remedy}")
-    return weights
+    """The package is in no extra, since one of its dependencies needs a compiler. It is never imported."""
+    if (package := find_spec(RESEMBLYZER)) is None or package.origin is None:
+        raise OSError(f"it is not installed. Only its weights are read, so run: pip install --no-deps {RESEMBLYZER}")
+    return Path(package.origin).with_name("pretrained.pt")

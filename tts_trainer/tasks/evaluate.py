@@ -5,10 +5,14 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import zip_longest
+from pathlib import Path
 from typing import Any
 
+import torch
+
 from tts_trainer.build import parse
-from tts_trainer.console import track
+from tts_trainer.config.recipes import ROOT, read_yaml, stored_config
+from tts_trainer.console import track, working_on
 from tts_trainer.contract import InputLimits
 from tts_trainer.data.check.checks import Utterance
 from tts_trainer.data.check.speakers import override
@@ -19,9 +23,9 @@ from tts_trainer.engine.launch.faults import disk_errors_explained
 from tts_trainer.engine.state.checkpoints import Checkpoints
 from tts_trainer.engine.state.run_folder import RunFolder
 from tts_trainer.errors import DataError, UserError, suggest
-from tts_trainer.evaluation.recognizer import Recognizer
-from tts_trainer.evaluation.report import Result, as_text, write_reports
-from tts_trainer.evaluation.scoring import read_reference, try_voice
+from tts_trainer.evaluation.judges import Judges
+from tts_trainer.evaluation.report import Result, as_text, with_places, write_reports
+from tts_trainer.evaluation.scoring import rate_references, rated_trial, read_reference
 from tts_trainer.outputs import EVALUATION, Output, check_corpus_outputs
 from tts_trainer.voice import Voice, choose_device
 
@@ -39,6 +43,8 @@ class Request:
     data: DataSettings
     allow: list[str] = field(default_factory=list)
     speaker_encoder: str | None = None
+    naturalness: bool = False
+    base: str | None = None
 
     def __post_init__(self) -> None:
         if self.max_clips < 1:
@@ -50,7 +56,8 @@ def evaluate(config: Mapping[str, Any]) -> None:
     if request.voice is None:
         raise UserError("Say which voice to score, such as voice=runs/mine data.path=held_out.")
     report = Output("report", request.report, EVALUATION)
-    check_corpus_outputs(request.data, report, inputs={"voice": request.voice})
+    base_location = _base_of(full_path(request.voice)) if request.base == "auto" else request.base
+    check_corpus_outputs(request.data, report, inputs={"voice": request.voice, "base": base_location})
     kept = Checkpoints(RunFolder(full_path(request.voice)).checkpoints).by_step()
     locations, device = [str(path) for path in kept.values()] or [request.voice], choose_device(request.device)
     latest = str(kept[max(kept)]) if kept else request.voice
@@ -60,28 +67,67 @@ def evaluate(config: Mapping[str, Any]) -> None:
         raise UserError(reason)
     survey = _survey(request, voice)
     chosen = _choose(survey, request, voice)
-    recognizer = Recognizer(request.recognizer, voice.tokenizer.language, device) if request.recognizer else None
-    references = [read_reference(item, survey.cache, recognizer) for item in track(chosen, "Reading the recordings")]
-    results: list[Result] = []
+    judges = _judges(request, voice, device)
+    references = [read_reference(item, survey.cache, None) for item in chosen]
+    references = rate_references(references, judges, voice.sample_rate)
+
+    def score(location: str, voice: Voice) -> Result:
+        trials = [rated_trial(voice, item, judges, request.seed) for item in track(references, f"Scoring {location}")]
+        return Result.of(location, voice, trials)
+
+    base, missing, results = None, list(judges.missing.values()), []
+    try:
+        if base_location:
+            base = score(base_location, Voice.load(base_location, device, request.allow))
+    except UserError as error:
+        if request.base != "auto":
+            raise
+        missing.append(f"The base voice is not scored. {error} base=VOICE names it, and base=null leaves it out.")
     for location in locations:
         voice = Voice.load(location, device, request.allow) if len(locations) > 1 else voice
         if voice.model.reason_it_cannot_speak():
             logger.info("Left out %s, which is from before the voice could speak.", location)
-            continue
-        trials = [try_voice(voice, item, recognizer, request.seed) for item in track(references, f"Scoring {location}")]
-        results.append(Result.of(location, voice, trials))
+        else:
+            results.append(score(location, voice))
 
-    results.sort(key=lambda result: result.rank)
-    logger.info("%s", as_text(results))
+    ranked = with_places(results)
+    logger.info("%s", as_text(ranked, base))
+    for reason in missing:
+        logger.warning("%s", reason)
     if request.report:
         with disk_errors_explained():
-            logger.info("Listen side by side: %s", write_reports(results, report.path))
+            logger.info("Listen side by side: %s", write_reports(ranked, report.path, base, missing))
+
+
+def _base_of(voice: Path) -> str | None:
+    """The `init_from` of the run that this folder, voice or checkpoint belongs to."""
+    run = {"checkpoints": voice.parent.parent}.get(voice.parent.name, voice.parent if voice.name == "voice" else voice)
+    base = (stored_config(RunFolder(run).config) or {}).get("init_from")
+    return base if base and full_path(base) != run else None
+
+
+def _judges(request: Request, voice: Voice, device: torch.device) -> Judges:
+    """A default model may be missing, as it is offline. One that the user named may not."""
+    with working_on("loading the models that score speech"):
+        judges = Judges(
+            request.recognizer, request.naturalness, request.speaker_encoder, voice.tokenizer.language, device
+        )
+    defaults = read_yaml(ROOT / "conf" / "recognizer.yaml")
+    for key, reason in judges.missing.items():
+        if getattr(request, key) != defaults[key]:
+            raise UserError(reason)
+    return judges
 
 
 def _survey(request: Request, voice: Voice) -> Survey:
+    def without_advice_on_training(survey: Survey) -> None:
+        survey.findings[:] = [finding for finding in survey.findings if finding.code != "little_audio"]
+
     tokenizer, audio = voice.tokenizer, voice.description.audio
     limits = InputLimits(voice.sample_rate, audio["hop_length"], multi_speaker=True)
-    return check_corpus(request.data, tokenizer.settings, limits, tokenizer=tokenizer)
+    return check_corpus(
+        request.data, tokenizer.settings, limits, tokenizer=tokenizer, further_check=without_advice_on_training
+    )
 
 
 def _choose(survey: Survey, request: Request, voice: Voice) -> Sequence[Utterance]:
