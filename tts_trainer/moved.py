@@ -44,6 +44,7 @@ MOVED = {  # a module, or module:name
     "engine.sizing": "engine.startup.sizing",
     "engine.status": "engine.launch.status",
     "engine.stepper": "engine.step.stepper",
+    "engine.startup.summary:log_end": "engine.loop.closing:log_end",
     "engine.summary": "engine.startup.summary",
     "engine.supervisor": "engine.launch.supervisor",
     "engine.timeline": "engine.step.timeline",

@@ -1,6 +1,8 @@
 """Finding recipes, and handing them to Hydra. A run's stored config.yaml serves as a recipe too."""
 
+import os
 import re
+import shlex
 from collections.abc import Collection, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -75,6 +77,13 @@ def stored_config(path: Path) -> dict[str, Any] | None:
     if not isinstance(contents, dict) or contents.pop("format_version", None) is None:
         return None
     return contents
+
+
+def rerun_command(config: TrainConfig, length: str) -> str:
+    """The command that trains this run again from its start, with a schedule of another length."""
+    folder = config.run_path
+    words = [f"recipe={folder / 'config.yaml'}", f"run_dir={os.path.normpath(folder)}_full", length]
+    return f"python -m tts_trainer {shlex.join(words)}"
 
 
 def _register(name: str, recipes: dict[str, Path], heirs: tuple[str, ...]) -> list[Path]:

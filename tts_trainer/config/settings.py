@@ -180,6 +180,21 @@ class CheckpointSettings:
 
 
 @dataclass
+class ScoringSettings:
+    clips: int = 0
+    share: float | None = 0.08
+    patience: int | None = None
+
+    def __post_init__(self) -> None:
+        require_at_least(self, 0, "clips")
+        require_at_least(self, 1, "patience")
+        if self.share is not None and not 0 < self.share <= 1:
+            raise ValueError(f"share is a share of the run's time, above 0 and at most 1, not {self.share}")
+        if self.patience and self.clips < 2:
+            raise ValueError("patience needs scoring.clips of 2 or more, such as 16")
+
+
+@dataclass
 class LogSettings:
     every_steps: int
     sample_speakers: int
@@ -200,7 +215,7 @@ class TrainConfig:
     init_sample_rate: int | None
     report: str | None
     listen: bool
-    recognizer: str
+    recognizer: str | None
     data: DataSettings
     text: TextSettings
     batch: BatchSettings
@@ -221,12 +236,15 @@ class TrainConfig:
     cpu_advice: str | None = None
     speaker_encoder: str | None = "resemblyzer"
     naturalness: bool = True
+    scoring: ScoringSettings = field(default_factory=ScoringSettings)
     choices: dict[str, Any] = field(default_factory=dict)
     origin: Origin = field(default_factory=Origin)
 
     def __post_init__(self) -> None:
         require_at_least(self, 0, "seed")
         require_at_least(self, 4000, "init_sample_rate")
+        if self.listen and not self.recognizer:
+            raise ValueError("listen=true needs a recognizer")
 
     @property
     def run_path(self) -> Path:

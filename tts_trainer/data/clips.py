@@ -28,6 +28,7 @@ class Clip(NamedTuple):
     reference: "Clip | None" = None  # these two are drawn for each step, by `Clips.select`
     extra_tokens: list[int] | None = None
     extras: dict[str, Any] | None = None  # for `data.extras`: numbers, the ids of labels, and arrays to load
+    language: str | None = None  # in which it was read
 
     @property
     def name(self) -> str:

@@ -207,7 +207,8 @@ def _clip(utterance: Utterance, tokenizer: Tokenizer, speaker: int, loudness: fl
     row, facts = utterance.row, utterance.facts
     assert row.audio
     gain = 1.0 if loudness is None else min(10 ** (loudness / 20) / facts.rms, 1 / facts.peak)
-    return Clip(row.audio, facts.entry, row.text, tokenizer.ids(utterance.sentences), speaker, utterance.frames, gain)
+    tokens = tokenizer.ids(utterance.sentences)
+    return Clip(row.audio, facts.entry, row.text, tokens, speaker, utterance.frames, gain, language=utterance.language)
 
 
 def _sample_texts(utterances: Sequence[Utterance]) -> tuple[str, ...]:

@@ -4,9 +4,11 @@ import logging
 
 from tts_trainer.config.settings import TrainConfig
 from tts_trainer.console import working_on
+from tts_trainer.engine.loop.allowance import Allowance
 from tts_trainer.engine.loop.callbacks import build_callbacks
 from tts_trainer.engine.loop.module import run_validation
-from tts_trainer.engine.loop.validation import VALIDATION
+from tts_trainer.engine.loop.scoring import VoiceScorer
+from tts_trainer.engine.loop.validation import VALIDATION, Validator
 from tts_trainer.engine.startup.assembly import opened_run
 from tts_trainer.engine.state.run_folder import RunFolder
 from tts_trainer.errors import UserError
@@ -32,4 +34,7 @@ def validate_alone(config: TrainConfig) -> dict[str, float]:
         what = f"step {run.step} of {config.run_dir}" if run.step else config.init_from
         logger.info("Validating %s, on %d clip(s).", what, clips)
         scores = run_validation(run, build_callbacks(run.config))
+        validator = Validator(run.stepper, run.corpus, float(run.config.batch.seconds), run.heartbeat.beat)
+        with working_on("scoring the voice"):
+            scores |= VoiceScorer(run, validator, (), Allowance(0, 0, None, None)).score_alone()
     return {VALIDATION + name: value for name, value in scores.items()}

@@ -32,7 +32,7 @@ def check(config: TrainConfig) -> None:
         return
     listener = (
         partial(listen, recognizer=Recognizer(config.recognizer, config.text.settled().language))
-        if config.listen
+        if config.listen and config.recognizer
         else None
     )
     try:

@@ -14,5 +14,5 @@ def validate(config: TrainConfig) -> dict[str, float]:
     check_corpus_outputs(config.data, inputs={"init_from": config.init_from})
     scores = validate_alone(config)
     for name, value in scores.items():
-        logger.info("  %-24s%.6f", name, value)
+        logger.info("  %-40s%.6f", name, value)
     return scores

@@ -13,14 +13,15 @@ from tts_trainer.data.workers import WorkerBudget
 from tts_trainer.engine.launch.signals import noted_signals
 from tts_trainer.engine.loop.board import quiet_writer_thread
 from tts_trainer.engine.loop.callbacks import build_callbacks, warn_of_unused_hooks
+from tts_trainer.engine.loop.closing import log_end
 from tts_trainer.engine.loop.loggers import Loggers
 from tts_trainer.engine.loop.module import run_loop
 from tts_trainer.engine.loop.profiling import Tracer
 from tts_trainer.engine.loop.progress import Reporter
 from tts_trainer.engine.loop.saving import TEXTS_FILE, Saver
-from tts_trainer.engine.startup.summary import log_end
 from tts_trainer.engine.state.run import Run
 from tts_trainer.engine.state.run_folder import FolderWatch
+from tts_trainer.engine.state.scoreboard import Scoreboard
 from tts_trainer.errors import Stopped, UserError
 
 logger = logging.getLogger(__name__)
@@ -43,6 +44,7 @@ def fit(run: Run, workers: WorkerBudget, deadline: float | None, extra_callbacks
         if group.is_leader:
             callbacks.insert(0, reporter := Reporter(run, loggers))
             stack.callback(reporter.close)
+            run.scoreboard = Scoreboard.read(run.folder.scores, run.step)
         if run.config.trainer.profile_steps:
             callbacks.insert(0, Tracer(run))
         if run.step:
@@ -65,9 +67,12 @@ def fit(run: Run, workers: WorkerBudget, deadline: float | None, extra_callbacks
     if saver.stop_signal:
         name = signal.Signals(saver.stop_signal).name
         logger.info("Stopped by %s at step %d. Repeat the command to resume.", name, run.step)
+        if any((samples := run.folder.samples_of(run.step)).glob("*.wav")):
+            logger.info("Listen: %s", samples)
         raise Stopped(saver.stop_signal)
     if run.step:
-        log_end(run, "Out of time" if saver.out_of_time else "Stopped by a callback")
+        stopped = "Stopped early" if saver.out_of_patience else "Stopped by a callback"
+        log_end(run, "Out of time" if saver.out_of_time else stopped)
     else:
         logger.info("Stopped by a callback before the first step, so there is nothing to save.")
 

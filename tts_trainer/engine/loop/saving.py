@@ -2,6 +2,7 @@
 
 import logging
 import re
+import signal
 import time
 import zlib
 from collections.abc import Mapping, Sequence
@@ -12,8 +13,10 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 
 from tts_trainer.console import working_on
 from tts_trainer.contract import Objective
+from tts_trainer.engine.loop.allowance import Allowance
 from tts_trainer.engine.loop.board import Board
 from tts_trainer.engine.loop.loggers import Loggers
+from tts_trainer.engine.loop.scoring import VoiceScorer
 from tts_trainer.engine.loop.validation import VALIDATION, Validator
 from tts_trainer.engine.state.run import Run
 from tts_trainer.errors import ConfigError, TrainerError, UserError, suggest
@@ -31,7 +34,9 @@ class Saver(Callback):
     def __init__(self, run: Run, board: Board | Loggers | None, signals: Sequence[int], deadline: float | None) -> None:
         self.run, self.board, self.signals, self.deadline = run, board, signals, deadline
         self.validator = Validator(run.stepper, run.corpus, float(run.config.batch.seconds), run.heartbeat.beat)
-        self.stop_signal, self.out_of_time = 0, False
+        allowance = Allowance(run.step, run.config.trainer.max_steps, deadline, run.config.scoring.share)
+        self.scorer = VoiceScorer(run, self.validator, signals, allowance)
+        self.stop_signal, self.out_of_time, self.out_of_patience = 0, False, False
         self._trainer: Trainer | None = None
         self._due = False
         self._last_save = time.monotonic()
@@ -53,7 +58,7 @@ class Saver(Callback):
         if self._due or self.stop_signal:
             self._require_sound_weights()
             if not validating:
-                self._save({}, with_samples=self._due)  # a signal's grace period may be short
+                self._save({}, with_samples=self._wants_samples())
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:
         """EarlyStopping would raise a plain error, which costs the steps since the last save and three restarts."""
@@ -71,13 +76,15 @@ class Saver(Callback):
         scores: Mapping[str, float] = getattr(pl_module, "scores", {})
         checked = self._due or self.stop_signal
         _, finished = self._agree(trainer)
-        if self._due or finished or self.stop_signal:
+        if saved := bool(self._due or finished or self.stop_signal):
             if not checked:
                 self._require_sound_weights()
-            self._save(scores, with_samples=self._due or (finished and not self.stop_signal))
+            self._save(scores, with_samples=self._wants_samples(finished))
         elif scores:
             self.run.group.on_leader(lambda: self._log_scores(scores))
             logger.info("Step %d.%s", self.run.step, _validation_figures(scores))
+        if not self.stop_signal:  # after the save, so that no fault of a judge can cost a step
+            self._score_voice(trainer, saved, finished)
 
     def save(self, review: bool) -> None:
         """Saves now. A `review` also validates, and writes samples."""
@@ -92,10 +99,7 @@ class Saver(Callback):
         if with_samples:
             with working_on(f"speaking the samples of step {run.step}"):
                 self._write_samples()
-        kept = run.checkpoints.prune(run.config.checkpoint.keep, run.scores, run.kept_steps)
-        numbers = range(1, len(run.corpus.sample_texts) + 1)
-        names = {f"{stem}_{number}.wav" for stem in _file_stems(voice.speakers) for number in numbers}
-        run.folder.prune_samples(kept, {TEXTS_FILE, *names})
+        self._prune()
 
     def speak_samples(self, speakers: int) -> dict[str, np.ndarray]:
         run, waves = self.run, {}
@@ -111,6 +115,31 @@ class Saver(Callback):
                     except TrainerError as error:  # its advice is for a finished voice
                         raise self._diverged() from error
         return waves
+
+    def _wants_samples(self, finished: bool = False) -> bool:
+        """Whoever pressed Ctrl-C wants to listen. After any other signal, the grace period may be short."""
+        return self._due or self.stop_signal == signal.SIGINT or (finished and not self.stop_signal)
+
+    def _score_voice(self, trainer: Trainer, saved: bool, finished: bool) -> None:
+        """A step that turns out to be the best, or the last, is saved if it was not."""
+        verdict = self.scorer.score(is_last=finished)
+        if not verdict.figures:
+            return
+        self.run.group.on_leader(lambda: self._log_scores(verdict.figures))
+        if verdict.should_stop and not finished:
+            trainer.should_stop = self.out_of_patience = True
+        if saved:
+            self.run.group.on_leader(self._prune)
+        elif verdict.is_best or verdict.should_stop:
+            self._require_sound_weights()
+            self._save({}, with_samples=True)
+
+    def _prune(self) -> None:
+        run = self.run
+        kept = run.checkpoints.prune(run.config.checkpoint.keep, run.ranking(), run.kept_steps)
+        numbers = range(1, len(run.corpus.sample_texts) + 1)
+        names = {f"{stem}_{number}.wav" for stem in _file_stems(run.description.speakers) for number in numbers}
+        run.folder.prune_samples(kept, {TEXTS_FILE, *names})
 
     def _agree(self, trainer: Trainer) -> tuple[bool, bool]:
         """Whether a save is overdue, and whether the run is over. Any rank's signal or wish to stop counts."""
@@ -139,8 +168,7 @@ class Saver(Callback):
                 self._trainer.save_checkpoint(path, weights_only=False)  # which means: with the callbacks' state
             else:
                 run.group.on_leader(lambda: run.checkpoints.write(run.step, run.state_dict()))
-            best = bool(run.scores) and min(run.scores, key=run.scores.__getitem__) == run.step
-            logger.info("Saved %s.%s", path, _validation_figures(scores, best))
+            logger.info("Saved %s.%s", path, _validation_figures(scores))
             run.heartbeat.beat(saved_step=run.step)
             run.group.on_leader(lambda: self.publish(with_samples))
         self._last_save = time.monotonic()
@@ -202,9 +230,9 @@ class Saver(Callback):
             )
 
 
-def _validation_figures(scores: Mapping[str, float], best: bool = False) -> str:
+def _validation_figures(scores: Mapping[str, float]) -> str:
     figures = ", ".join(f"{name} {value:.3f}" for name, value in scores.items())
-    return figures and f" Validation: {figures}{' (the best so far)' if best else ''}."
+    return figures and f" Validation: {figures}."
 
 
 def _file_stems(speakers: Sequence[str]) -> list[str]:

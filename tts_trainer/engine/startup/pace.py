@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from tts_trainer.contract import Phase
+from tts_trainer.engine.loop.allowance import expected_seconds
 from tts_trainer.engine.state.run import Run
 from tts_trainer.engine.step.timeline import Timeline
 
@@ -33,7 +34,8 @@ class Pace:
         by_clock = training // (60 * every.every_minutes) if every.every_minutes else 0
         saves = 1 + min(steps - 1, max(by_count, by_clock))
         validations = 1 + (steps - 1) // trainer.validate_every_steps if trainer.validate_every_steps else saves
-        return training + saves * self.save + validations * self.validation
+        scoring = expected_seconds(run.config.scoring, training, validations)
+        return training + saves * self.save + validations * self.validation + scoring
 
 
 def phase_spans(timeline: Timeline, steps: int) -> list[tuple[Phase, range]]:

@@ -1,8 +1,6 @@
 """The config of a resumed run: the stored one, with what the user has changed and may change."""
 
 import logging
-import os
-import shlex
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, replace
 from fnmatch import fnmatchcase
@@ -10,6 +8,7 @@ from typing import Any
 
 from tts_trainer.build import parse
 from tts_trainer.config.origin import differing, leaves, within
+from tts_trainer.config.recipes import rerun_command
 from tts_trainer.config.settings import FOR_ONE_COMMAND, TrainConfig
 from tts_trainer.errors import ConfigError
 
@@ -23,7 +22,7 @@ IGNORED = (  # no part of what a run is
 # These say how or where the run goes on, or can change from one step to the next. The corpus has its own check.
 APPLIED = (
     *("trainer.*", "checkpoint.*", "log.*", "data.*", "optimizer.*", "schedule.*", "synthesis.*"),
-    *("*.weights.*", "*.recompute", "callbacks.*", "logger.*"),
+    *("*.weights.*", "*.recompute", "callbacks.*", "logger.*", "scoring.*"),
 )
 SPENT = ("trainer.budget", "trainer.max_epochs", "batch.step_seconds")  # a first start turns them into other keys
 # These cannot change, nor can any key that is not applied.
@@ -117,13 +116,6 @@ def advice_on_resuming(config: TrainConfig, what: str) -> str:
         f"Put {what} back to resume {config.run_dir}. Or start a new run in another run_dir, "
         f"with init_from={config.run_dir} to keep the weights, and with them the model, audio settings and front end."
     )
-
-
-def rerun_command(config: TrainConfig, length: str) -> str:
-    """The command that trains this run again from its start, with a schedule of another length."""
-    folder = config.run_path
-    words = [f"recipe={folder / 'config.yaml'}", f"run_dir={os.path.normpath(folder)}_full", length]
-    return f"python -m tts_trainer {shlex.join(words)}"
 
 
 def _may_change(key: str) -> bool:

@@ -1,17 +1,16 @@
-"""What a person is told when a run starts, and when it ends."""
+"""What a person is told when a run starts."""
 
 import logging
-import shlex
 from collections.abc import Mapping
 
 import torch
 from torch import nn
 
+from tts_trainer.config.recipes import rerun_command
 from tts_trainer.contract import Phase
 from tts_trainer.data.workers import WorkerBudget
 from tts_trainer.engine.devices.hardware import describe_device
 from tts_trainer.engine.startup.pace import Pace, phase_spans, spoken_time
-from tts_trainer.engine.startup.resume import rerun_command
 from tts_trainer.engine.state.run import Run
 
 logger = logging.getLogger(__name__)
@@ -78,35 +77,6 @@ def log_length(run: Run, pace: Pace | None) -> None:
             *(timeline.steps, steps, shares, timeline.phases[-1].name),
             rerun_command(run.config, f"trainer.max_steps={steps}"),
         )
-
-
-def log_end(run: Run, unfinished: str = "Out of time") -> None:
-    config, skips = run.config, run.stepper.skips
-    finished = run.step >= config.trainer.max_steps
-    logger.info(
-        "%s at step %d. Updates skipped: %d for non-finite values, %d for fp16 overflows.",
-        *("Finished" if finished else unfinished, run.step, skips.non_finite, skips.overflows),
-    )
-    if reason := run.stepper.replicas.primary.model.reason_it_cannot_speak():
-        logger.info("%s", reason)
-        return
-    values = {"voice": config.run_dir, "text": run.corpus.sample_texts[0], "speaker": run.corpus.speakers[0]}
-    arguments = " ".join(f"{key}={shlex.quote(value)}" for key, value in values.items())
-    lines = [
-        f"Listen:       {run.folder.samples_of(run.step)}",
-        f"Synthesise:   python -m tts_trainer synthesize {arguments} out=speech.wav",
-    ]
-    if config.logger.get("tensorboard"):
-        lines.append(f"Curves:       tensorboard --logdir {shlex.quote(str(run.folder.tensorboard))}")
-    if finished:
-        lines.append(f"Train longer, from the start: {rerun_command(config, 'trainer.budget=8h')}")
-    else:
-        lines.append(f"Train on:     python -m tts_trainer {shlex.quote(f'run_dir={config.run_dir}')}")
-    if config.data.path is None:
-        lines.append(
-            f"Your own recordings: python -m tts_trainer recipe={config.recipe} data.path=my_corpus run_dir=runs/mine"
-        )
-    logger.info("\n".join(lines))
 
 
 def _parameter_count(module: nn.Module) -> int:

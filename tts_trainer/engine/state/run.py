@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
+from statistics import fmean
 from typing import Any
 
 from tts_trainer.config.settings import TrainConfig
@@ -12,6 +13,7 @@ from tts_trainer.engine.devices.group import Group
 from tts_trainer.engine.launch.status import Heartbeat
 from tts_trainer.engine.state.checkpoints import Checkpoints
 from tts_trainer.engine.state.run_folder import RunFolder
+from tts_trainer.engine.state.scoreboard import Scoreboard, Standings
 from tts_trainer.engine.step.stepper import Stepper
 from tts_trainer.voice import Voice
 from tts_trainer.voice_files import VoiceDescription
@@ -32,6 +34,7 @@ class Run:
     scores: dict[int, float] = field(default_factory=dict)  # validation's first figure, by saved step
     kept_steps: list[int] = field(default_factory=list)  # the last and the best save of each finished stage
     callback_state: dict[str, Any] = field(default_factory=dict)  # what callbacks added to the checkpoint
+    scoreboard: Scoreboard = field(default_factory=Scoreboard)  # only the leader's is filled
 
     @property
     def group(self) -> Group:
@@ -44,9 +47,21 @@ class Run:
 
     def close_stage(self) -> None:
         """The next stage learns something else, so the scores so far do not compare with its own."""
-        best = [min(self.scores, key=self.scores.__getitem__)] if self.scores else []
-        self.kept_steps = sorted({*self.kept_steps, *best, self.step})
+        self._keep_best(self.step)
         self.scores.clear()
+
+    def clear_scoreboard(self) -> None:
+        self._keep_best()
+        self.scoreboard = Scoreboard()
+
+    def standings(self) -> Standings:
+        """Of the voice in the stage that the latest step belongs to."""
+        starts = [step for step in self.stepper.timeline.starts if step < self.step and self.begins_stage(step)]
+        return self.scoreboard.since(max(starts, default=0))
+
+    def ranking(self) -> dict[int, float]:
+        """By step, and lower is better. Until the voice has been scored, the validation loss stands in."""
+        return {step: -fmean(clips) for step, clips in self.standings().merits.items()} or self.scores
 
     def voice(self) -> Voice:
         return Voice(self.stepper.replicas.primary.model, self._current_description())
@@ -86,6 +101,10 @@ class Run:
         self.kept_steps = stored.get("kept_steps", [])
         self.callback_state = {key: stored[key] for key in stored.get("callback_keys", ())}
         self.stepper.load_state_dict(stored)
+
+    def _keep_best(self, *others: int) -> None:
+        ranking = self.ranking()
+        self.kept_steps = sorted({*self.kept_steps, *sorted(ranking, key=ranking.__getitem__)[:1], *others})
 
     def _current_description(self) -> VoiceDescription:
         """The networks that a phase is still recovering count as untrained."""

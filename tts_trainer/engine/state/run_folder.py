@@ -37,6 +37,7 @@ class RunFolder:
         self.traces = path / "traces"
         self.log = path / "train.log"
         self.faults = path / "faults.jsonl"
+        self.scores = path / "voice_scores.json"
         self.watch = FolderWatch(path)
 
     def samples_of(self, step: int) -> Path:

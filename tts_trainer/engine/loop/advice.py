@@ -1,0 +1,56 @@
+"""What to do with a run that has ended: train on, take an earlier checkpoint, or record more."""
+
+import shlex
+
+from tts_trainer.engine.state.run import Run
+from tts_trainer.engine.state.scoreboard import Standings
+from tts_trainer.evaluation.ratings import clearly_above, merits
+
+CLOSE_TO_THE_RECORDINGS = 0.5  # of merit
+AMPLE_MINUTES = 60  # of speech for each speaker
+MANY_EPOCHS = 50  # with fewer, a voice has not used up the speech that it has
+CLEAR_RISE = 1.05  # of a validation loss
+
+
+def closing_advice(run: Run) -> str:
+    """By the voice's scores, or with fewer than two by the validation loss."""
+    standings = run.standings()
+    return _by_the_voice(run, standings) if len(standings.merits) > 1 else _by_the_loss(run)
+
+
+def _by_the_voice(run: Run, standings: Standings) -> str:
+    board, best, last = run.scoreboard, standings.best, standings.last
+    minutes = run.corpus.train.seconds / 60 / len(set(run.corpus.train.speakers.tolist()))
+    more_speech = f"More speech than its {minutes:.1f} min a speaker would help more than more steps."
+    epochs = run.step / run.plan.steps_per_epoch
+    is_short = minutes < AMPLE_MINUTES and epochs >= MANY_EPOCHS
+    if standings.is_better(best, last):
+        advice = f"Over-trained: step {best} sounds better than step {last}.{_use(run, best)}"
+        return f"{advice}\n{more_speech}" if is_short else advice
+    earlier = [step for step in standings.merits if step <= 2 * last / 3] or [min(standings.merits)]
+    if all(standings.is_better(last, step) for step in earlier):
+        return f"Still improving: step {last} sounds better than step {earlier[-1]}, so a longer run should help."
+    if not clearly_above(*merits([board.recordings, board.steps[best]]), least=CLOSE_TO_THE_RECORDINGS):
+        return "Levelled off, and not clearly short of the recordings. Let your ears decide."
+    if is_short:
+        return f"Short of speech: the voice has levelled off below the recordings. {more_speech}"
+    if epochs < MANY_EPOCHS:
+        return f"Not there yet: the voice is below the recordings after only {epochs:.1f} epochs. Train longer."
+    return "Levelled off below the recordings. Check them with `check listen=true`, or try a larger model."
+
+
+def _by_the_loss(run: Run) -> str:
+    losses, unscored = run.scores, "The voice itself was scored too seldom to tell, which `evaluate` can."
+    if len(losses) < 2:
+        return "Too few validations to tell whether more steps would help."
+    lowest, last = min(losses, key=losses.__getitem__), max(losses)
+    if lowest == last:
+        return f"Probably still improving: the validation loss was still falling. {unscored}"
+    if losses[last] - losses[lowest] > (CLEAR_RISE - 1) * abs(losses[lowest]):
+        return f"Possibly over-trained: the validation loss was lowest at step {lowest}. {unscored}"
+    return f"The validation loss has levelled off. {unscored}"
+
+
+def _use(run: Run, step: int) -> str:
+    path = run.checkpoints.path_of(step)
+    return f" Use {shlex.quote(f'voice={path}')}" if path.exists() else ""

@@ -1,0 +1,43 @@
+"""What a person is told when a run ends."""
+
+import logging
+import shlex
+
+from tts_trainer.config.recipes import rerun_command
+from tts_trainer.engine.loop.advice import closing_advice
+from tts_trainer.engine.state.run import Run
+
+logger = logging.getLogger(__name__)
+
+
+def log_end(run: Run, unfinished: str = "Out of time") -> None:
+    config, skips = run.config, run.stepper.skips
+    finished = run.step >= config.trainer.max_steps
+    logger.info(
+        "%s at step %d. Updates skipped: %d for non-finite values, %d for fp16 overflows.",
+        *("Finished" if finished else unfinished, run.step, skips.non_finite, skips.overflows),
+    )
+    if reason := run.stepper.replicas.primary.model.reason_it_cannot_speak():
+        logger.info("%s", reason)
+        return
+    logger.info("%s", closing_advice(run))
+    values = {"voice": config.run_dir, "text": run.corpus.sample_texts[0], "speaker": run.corpus.speakers[0]}
+    arguments = " ".join(f"{key}={shlex.quote(value)}" for key, value in values.items())
+    lines = [
+        f"Listen:       {run.folder.samples_of(run.step)}",
+        f"Synthesise:   python -m tts_trainer synthesize {arguments} out=speech.wav",
+    ]
+    if isinstance(config.data.path, str):
+        sources = shlex.join([f"voice={config.run_dir}", f"data.path={config.data.path}"])
+        lines.append(f"Compare:      python -m tts_trainer evaluate {sources} report=scores.json")
+    if config.logger.get("tensorboard"):
+        lines.append(f"Curves:       tensorboard --logdir {shlex.quote(str(run.folder.tensorboard))}")
+    if finished:
+        lines.append(f"Train longer, from the start: {rerun_command(config, 'trainer.budget=8h')}")
+    else:
+        lines.append(f"Train on:     python -m tts_trainer {shlex.quote(f'run_dir={config.run_dir}')}")
+    if config.data.path is None:
+        lines.append(
+            f"Your own recordings: python -m tts_trainer recipe={config.recipe} data.path=my_corpus run_dir=runs/mine"
+        )
+    logger.info("\n".join(lines))

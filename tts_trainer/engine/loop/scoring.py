@@ -1,0 +1,163 @@
+"""Scoring what the voice says during a run: when there is time, on the leader's CPU, and never at the run's cost."""
+
+import logging
+import math
+import threading
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, wait
+from contextlib import suppress
+from typing import NamedTuple, TypeVar
+
+from tts_trainer.console import working_on
+from tts_trainer.engine.loop.allowance import FEWEST_ROUNDS, RECOGNIZER_SECONDS, Allowance
+from tts_trainer.engine.loop.panel import Panel, judges_of
+from tts_trainer.engine.loop.validation import Validator
+from tts_trainer.engine.state.run import Run
+from tts_trainer.evaluation.judges import Judges
+from tts_trainer.evaluation.ratings import Rating, figures_of, in_words
+
+logger = logging.getLogger(__name__)
+T = TypeVar("T")
+
+
+class Verdict(NamedTuple):
+    figures: dict[str, float]
+    is_best: bool = False  # so its checkpoint is to be kept
+    should_stop: bool = False
+
+
+class _Signalled(Exception):
+    pass
+
+
+class VoiceScorer:
+    """The judges stay off the GPU, whose memory the shard was sized to fill."""
+
+    def __init__(self, run: Run, validator: Validator, signals: Sequence[int], allowance: Allowance) -> None:
+        self.run, self.validator, self.signals, self.allowance = run, validator, signals, allowance
+        self._panel: Panel | None = None
+        self._given_up = False
+
+    def score(self, is_last: bool) -> Verdict:
+        """All ranks call it, and get the same verdict. It is empty if this step is not scored."""
+        run = self.run
+        if not run.config.scoring.clips:
+            return Verdict({})
+        verdict = self._lead(is_last) if run.group.is_leader else None
+        while (agreed := run.group.gather((verdict, bool(self.signals)))[0][0]) is None:
+            run.heartbeat.beat()
+        return agreed
+
+    def score_alone(self) -> dict[str, float]:
+        """Returns the figures of a run that has one rank, whatever they cost. Nothing is written."""
+        can_speak = not self.run.voice().model.reason_it_cannot_speak()
+        panel = self._open_panel(math.inf) if self.run.config.scoring.clips and can_speak else None
+        return _known_figures(self._rate(panel)) if panel else {}
+
+    def _tick(self) -> None:
+        """The other ranks are waiting in `score`, and must not time out. A signal to any of them ends the scoring."""
+        self.run.heartbeat.beat()
+        if any(signalled for _, signalled in self.run.group.gather((None, bool(self.signals)))):
+            raise _Signalled
+
+    def _lead(self, is_last: bool) -> Verdict:
+        run = self.run
+        has_a_voice = (
+            not run.stepper.timeline.still_recovering(run.step) and not run.voice().model.reason_it_cannot_speak()
+        )
+        if self._given_up or not has_a_voice or not len(run.corpus.validation):
+            return Verdict({})
+        if self.allowance.allows(run.step, is_last):
+            total = self.allowance.total(run.step, is_last)
+            try:
+                with (
+                    suppress(_Signalled),
+                    self.allowance.spending(),
+                    working_on(f"scoring the voice of step {run.step}"),
+                ):
+                    return self._score(total)
+            except Exception as error:
+                logger.warning("The voice is no longer scored, and training goes on. %r", error)
+                self._given_up = True
+        elif is_last:
+            logger.info("The run was too short to score its voice within scoring.share. `evaluate` scores it.")
+        return Verdict({})
+
+    def _score(self, total_seconds: float) -> Verdict:
+        run = self.run
+        if (panel := self._panel or self._open_panel(total_seconds)) is None:
+            self._given_up = True
+            return Verdict({})
+        self._panel, began = panel, time.time()
+        ratings = self._rate(panel)
+        self.allowance.round = max(time.time() - began, self.allowance.round / 2)
+        run.scoreboard.steps[run.step] = ratings
+        run.scoreboard.write(run.folder.scores)
+        logger.info("The voice at step %d: %s%s.", run.step, in_words(ratings), self._comparison())
+        return Verdict(_known_figures(ratings), run.standings().best == run.step, self._is_out_of_patience())
+
+    def _rate(self, panel: Panel) -> list[Rating]:
+        with self.validator.evaluating(), self.run.saved_voice() as voice:
+            return panel.rate(voice)
+
+    def _open_panel(self, total_seconds: float) -> Panel | None:
+        run, config = self.run, self.run.config
+        if run.scoreboard.takes and run.scoreboard.judges != judges_of(run.config):
+            logger.warning("The models that score speech have changed, so the voice's scores begin anew.")
+            run.clear_scoreboard()
+        recordings, recognizer = run.scoreboard.recordings, config.recognizer
+        if recognizer and not (recordings[0].errors if recordings else total_seconds >= RECOGNIZER_SECONDS):
+            logger.info(
+                "Errors are not scored, since the recogniser would exceed scoring.share. `evaluate` gives them."
+            )
+            recognizer = None
+        language = run.corpus.tokenizer.language
+        with working_on("loading the models that score speech, which the first time means downloading them"):
+            judges = self._ticking(lambda: Judges(recognizer, config.naturalness, config.speaker_encoder, language))
+        for reason in judges.missing.values():
+            logger.warning("%s", reason)
+        if not judges.naturalness and not judges.recognizer:  # likeness alone would favour noise of the right colour
+            logger.info("Training goes on, and until the voice is scored the lowest validation loss marks the best.")
+            return None
+        panel = Panel(run, judges, self._tick)
+        panel.prepare(total_seconds / FEWEST_ROUNDS)
+        return panel
+
+    def _ticking(self, work: Callable[[], T]) -> T:
+        """For work that may outlast the limit on a stall."""
+        result: Future[T] = Future()
+
+        def run() -> None:
+            try:
+                result.set_result(work())
+            except Exception as error:
+                result.set_exception(error)
+
+        threading.Thread(target=run, daemon=True).start()
+        while not wait([result], 0.5).done:
+            self._tick()
+        return result.result()
+
+    def _comparison(self) -> str:
+        standings, step = self.run.standings(), self.run.step
+        if len(standings.merits) == 1:
+            return ""
+        if standings.is_better(standings.best, step):
+            return f" (worse than step {standings.best})"
+        if step == standings.best == standings.last_gain:
+            return " (the best so far)"
+        return f" (a tie with step {standings.last_gain if step == standings.best else standings.best})"
+
+    def _is_out_of_patience(self) -> bool:
+        """Only the last phase counts, since an earlier one may not be meant to change the sound."""
+        run, patience = self.run, self.run.config.scoring.patience
+        standings = run.scoreboard.since(run.stepper.timeline.starts[-1])
+        if not patience or not standings or sum(step > standings.last_gain for step in standings.merits) < patience:
+            return False
+        logger.info("The voice has not clearly improved since step %d (scoring.patience).", standings.last_gain)
+        return True
+
+
+def _known_figures(ratings: Sequence[Rating]) -> dict[str, float]:
+    return {name: value for name, value in figures_of(ratings).items() if value is not None}
