@@ -340,3 +340,12 @@ def test_a_decoder_in_tiles_gives_the_same_samples(decoder, monkeypatch):
     assert stage in [item.module for item in substitutes]
     with substituted(substitutes):
         torch.testing.assert_close(stage(x), expected, atol=1e-5 * float(expected.abs().max()), rtol=0)
+
+
+@pytest.mark.parametrize(("kernel", "padding", "applies"), [(7, 3, True), (1, 0, True), (7, 0, False), (4, 2, False)])
+def test_a_last_layer_as_a_sum_of_taps_is_the_same_convolution(kernel, padding, applies):
+    conv, x = torch.nn.Conv1d(8, 1, kernel, padding=padding), torch.randn(2, 8, 20)
+    expected, substitutes = conv(x), list(tiling.tiling_substitutes(conv))
+    assert bool(substitutes) == applies
+    with substituted(substitutes):
+        torch.testing.assert_close(conv(x), expected)

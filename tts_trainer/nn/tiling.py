@@ -15,7 +15,7 @@ from torch.nn.utils.parametrize import type_before_parametrizations
 
 from tts_trainer.nn.substitution import Substitute
 
-TILE_VALUES = 2**16  # of a tile's output
+TILE_VALUES = 2**19  # of a tile's output: smaller ones pay more for each call, and larger ones leave the cache
 LEAST_REACHES = 24  # in a tile, or its margins cost more than it saves
 
 
@@ -26,6 +26,8 @@ def tiling_substitutes(network: nn.Module) -> Iterator[Substitute]:
     within `reach` of its place. It may take a second tensor, which is as long as its output.
     """
     for part in network.modules():
+        if _has_one_output(part):
+            yield Substitute(part, "forward", partial(_sum_of_taps, part))
         if not hasattr(part, "reach") or not all(map(_is_known, part.modules())):
             continue
         convs = [conv for conv in part.modules() if isinstance(conv, nn.Conv1d | nn.ConvTranspose1d)]
@@ -40,6 +42,20 @@ def tiling_substitutes(network: nn.Module) -> Iterator[Substitute]:
 def _is_known(module: nn.Module) -> bool:
     """A class of the user's own may reach further."""
     return type_before_parametrizations(module).__module__.startswith(("torch.", "tts_trainer."))
+
+
+def _has_one_output(conv: nn.Module) -> bool:
+    if not isinstance(conv, nn.Conv1d) or type_before_parametrizations(conv) is not nn.Conv1d:
+        return False
+    keeps_length = conv.padding == ((conv.kernel_size[0] - 1) / 2,) and conv.stride == conv.dilation == (1,)
+    return conv.out_channels == 1 and keeps_length and conv.padding_mode == "zeros"
+
+
+def _sum_of_taps(conv: Any, x: Tensor) -> Tensor:
+    """For a decoder's last layer, on which torch's convolution spends ten times as long."""
+    taps = F.pad(conv.weight.mT @ x, conv.padding * 2)  # [batch, taps, time]
+    y: Tensor = sum(taps[:, tap, None, tap : tap + x.shape[2]] for tap in range(taps.shape[1]))
+    return y if conv.bias is None else y + conv.bias
 
 
 def _in_tiles(part: Any, channels: int, x: Tensor, second: Tensor | None = None) -> Tensor:
