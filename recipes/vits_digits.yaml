@@ -1,6 +1,7 @@
 # Single words at 8 kHz, such as spoken digits, in minutes on a CPU.
 defaults:
   - override /audio: 8khz
+  - override /excitation: none
   - override /discriminators: none
 
 size: tiny

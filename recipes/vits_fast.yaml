@@ -1,7 +1,8 @@
-# VITS for little compute: an inverse-STFT decoder, light discriminators, and a start without them.
+# VITS for little compute: an inverse-STFT decoder with a source, light discriminators, and a start without them.
 defaults:
   - vits_ms
   - override /decoder: istft
+  - override /excitation: harmonic
   - override /discriminators: light
 
 model:

@@ -3,6 +3,7 @@
 defaults:
   - override /audio: 16khz
   - override /decoder: istft_small
+  - override /excitation: harmonic
   - override /durations: deterministic
   - override /discriminators: small
 
@@ -20,7 +21,7 @@ objective:
 
 cpu_advice: null
 batch: {step_seconds: 8}
-trainer: {max_epochs: null, max_steps: 3000}
+trainer: {max_epochs: null, max_steps: 2000}
 optimizer: {lr: 2.0e-3, clip_norm: 100}
 schedule: {shape: cosine, warmup: 0.02, final: 0.02}
 checkpoint: {every_steps: 1000}

@@ -36,7 +36,7 @@ def test_a_subclass_adds_losses_on_the_latent_and_the_wave():
     objective, batch = subclassed(SmoothAndQuiet), batch_of(40, 33)
     (current,) = objective.passes("adversarial", 0)
     losses = current.compute(batch, ShardContext.alone(batch, 256)).groups["generator"]
-    assert set(losses) == {"mel", "kl", "duration", "adversarial", "feature", "smoothness", "level"}
+    assert set(losses) == {"mel", "kl", "duration", "pitch", "adversarial", "feature", "smoothness", "level"}
     for name, part in (("smoothness", objective.model.posterior_encoder), ("level", objective.model.decoder)):
         assert torch.autograd.grad(losses[name], part.output.weight, retain_graph=True)[0].any()
 

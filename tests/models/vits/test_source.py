@@ -11,8 +11,9 @@ from tests.support import objective_of, untrained_voice
 from tts_trainer import Voice, load_config, train
 from tts_trainer.audio.pitch import track_pitch
 from tts_trainer.audio.spectra import AudioSettings, InverseStft
+from tts_trainer.contract import ShardContext
 from tts_trainer.errors import ConfigError
-from tts_trainer.models.vits import HarmonicSource, filters
+from tts_trainer.models.vits import HarmonicSource, IstftDecoder, filters
 from tts_trainer.nn import tiling
 from tts_trainer.nn.substitution import substituted
 
@@ -131,3 +132,17 @@ def test_a_grafted_voice_sounds_as_before_until_it_trains(spoken_corpus, tmp_pat
     np.testing.assert_allclose(frozen.synthesize(TEXT, "2"), base.synthesize(TEXT, "2"), atol=1e-6)
     decoder = grafted("trained").model.decoder
     assert all(conv.weight.any() for conv in (decoder.source.output, *decoder.source_inputs))
+
+
+class Quieter(IstftDecoder):
+    def forward(self, latent, speaker):
+        return super().forward(latent, speaker) / 2
+
+
+def test_a_subclass_that_takes_no_pitch_trains_on_the_predicted_one():
+    objective, batch = objective_of("vits_ms", [*FILTERED, f"model.decoder._target_={__name__}.Quieter"]), batch_of(32)
+    losses = objective.losses(batch, ShardContext.alone(batch, 256), adversarial=False).groups["generator"]
+    sum(losses.values()).backward()
+    assert objective.model.source.output.weight.grad.any()
+    with pytest.raises(ConfigError, match="follows a harmonic source"):
+        objective.model.synthesize(batch.tokens[0], 0, pitch=1.2)

@@ -3,6 +3,7 @@
 Tensors are [batch, channels, time], and masks [batch, 1, time].
 """
 
+import inspect
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -67,6 +68,7 @@ class Vits(SpeechModel):
         self.flow = flow
         self.duration_predictor = duration_predictor
         self.decoder = decoder
+        self._decoder_takes_pitch = len(inspect.signature(decoder.forward).parameters) > 2  # a subclass's may not
         self.speakers = nn.Embedding(speaker_count, speaker_channels) if speaker_channels else None
 
     @property
@@ -120,13 +122,15 @@ class Vits(SpeechModel):
 
     def decode(self, latent: Tensor, speaker: Tensor | None, pitch: Tensor | None = None) -> Tensor:
         """Waves [batch, 1, samples]. `pitch`, in hertz [batch, frames], replaces what the decoder's source predicts."""
-        return self.decoder(latent, speaker) if pitch is None else self.decoder(latent, speaker, pitch)
+        if pitch is None or not self._decoder_takes_pitch:
+            return self.decoder(latent, speaker)
+        return self.decoder(latent, speaker, pitch)
 
     def _scaled_pitch(self, latent: Tensor, speaker: Tensor | None, scale: float) -> Tensor | None:
         if scale == 1:
             return None
-        if self.source is None:
-            raise ConfigError("pitch needs a voice with a harmonic source. Train one with excitation=harmonic.")
+        if self.source is None or not self._decoder_takes_pitch:
+            raise ConfigError("pitch needs a decoder that follows a harmonic source. Train with excitation=harmonic.")
         if not LOWEST_PITCH <= scale <= HIGHEST_PITCH:
             raise ConfigError(f"pitch is a factor from {LOWEST_PITCH} to {HIGHEST_PITCH}, such as 1.1, not {scale}.")
         return scale * self.source.predict(latent, speaker)
