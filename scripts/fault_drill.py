@@ -44,7 +44,7 @@ class Family:
 
 
 FAMILIES = {
-    "toy": Family(TOY_ARGUMENTS[:2], TOY_ARGUMENTS, 5),
+    "toy": Family(TOY_ARGUMENTS[:2], TOY_ARGUMENTS, 3),
     **{
         name: Family(tiny := [f"recipe={name}_ms", "size=tiny"], [*tiny, SABOTEUR], 2) for name in ("vits", "styletts2")
     },
@@ -176,6 +176,7 @@ def warm_up(arguments: Sequence[str], run_dir: Path) -> None:
     with redirect_stdout(io.StringIO()):
         cli.main([*arguments, *here, "data.workers=0", f"run_dir={run_dir}"])
     gc.freeze()
+    gc.set_threshold(50_000)  # a job is too short to need the collector, whose visits copy shared pages
 
 
 def main() -> None:
@@ -193,7 +194,7 @@ def main() -> None:
 
     damages = defaultdict(list)
     with tempfile.TemporaryDirectory() as name:
-        schedule = max(12, options.faults * family.save_every)  # so that the faults fall in every phase
+        schedule = max(12, options.faults * family.save_every * 3 // 2)  # so that the faults fall in every phase
         settings = [*SETTINGS, f"data.path={write_corpus(Path(name, 'corpus'))}", f"trainer.schedule_steps={schedule}"]
         settings.append(f"trainer.stall_seconds={options.stall_seconds}")
         warm_up([*family.plain, *settings], Path(name, "warm-up"))

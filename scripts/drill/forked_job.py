@@ -6,8 +6,12 @@ import runpy
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
+from functools import cache
 
 from drill.job import Job, wait_for
+from omegaconf import DictConfig
+
+from tts_trainer import cli, load_config
 
 
 class _Fork(multiprocessing.get_context("fork").Process):
@@ -29,7 +33,8 @@ class ForkedJob(Job):
         with self.log.open("wb") as log:
             self._screen = subprocess.Popen(["cat"], stdin=screen, stdout=log, stderr=subprocess.DEVNULL)
         os.close(screen)
-        process = _Fork(target=_run_command, args=(command, environment, terminal, self.fresh))
+        config = None if self.fresh else _composed(tuple(command[3:]))
+        process = _Fork(target=_run_command, args=(command, environment, terminal, config))
         process.start()
         os.close(terminal)
         return process
@@ -45,13 +50,23 @@ class ForkedJob(Job):
         self._screen.wait()
 
 
-def _run_command(command: Sequence[str], environment: Mapping[str, str], terminal: int, fresh: bool) -> None:
+@cache
+def _composed(words: tuple[str, ...]) -> DictConfig:
+    """Hydra would take longer than all the rest of a short job."""
+    folder = next((word.partition("=")[2] for word in words if word.startswith("--config-dir=")), None)
+    return load_config(None, [word for word in words if not word.startswith("--")], folder)
+
+
+def _run_command(
+    command: Sequence[str], environment: Mapping[str, str], terminal: int, config: DictConfig | None
+) -> None:
     os.setsid()
     for stream in (1, 2):
         os.dup2(terminal, stream)
     os.close(terminal)
-    if fresh:
+    if config is None:
         os.execve(command[0], command, environment)
+    cli.load_config = lambda *_: config
     os.environ.update(environment)
     sys.argv = list(command[2:])
     runpy.run_module("tts_trainer", run_name="__main__", alter_sys=True)

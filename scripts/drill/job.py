@@ -27,7 +27,7 @@ def wait_for(condition: Callable[[], T], what: str, seconds: float = PATIENCE_SE
     while not (result := condition()):
         if time.monotonic() > deadline:
             raise TimeoutError(f"Waited {seconds} s for {what}.")
-        time.sleep(0.05)
+        time.sleep(0.1)
     return result
 
 
