@@ -16,6 +16,7 @@ init_from: null  # weights to start from, with counters at zero; ignored on resu
 init_sample_rate: null  # run those weights at another rate than their own; a lower one lowers their pitch
 allow: []  # classes of your own that init_from may name, by their full names
 cpu_advice: null  # what a recipe for GPUs says when it starts on a CPU
+choices: {}  # what a recipe leaves to the first start, as vits_finetune does
 report: null  # where `check` writes its report
 listen: false  # whether `check` also compares each clip with its transcript, by the recognizer
 
@@ -71,6 +72,11 @@ checkpoint:  # each save also refreshes the voice and the samples
   every_steps: 5000
   every_minutes: 20
   keep: 3  # the latest ones; the best is kept too
+
+scoring:  # of what the voice says, at validation. It chooses the best checkpoint
+  clips: 16  # held-out sentences, at most; 0 leaves the choice to the validation loss
+  share: 0.08  # of the run's time, at most; null scores at every validation
+  patience: null  # stop after this many scorings without a clear gain
 
 log:
   every_steps: 50

@@ -1,9 +1,78 @@
-# Adapt the VITS voice in init_from to your recordings.
+# Adapt the VITS voice in init_from to your recordings, on a GPU or a CPU.
+defaults:
+  - /excitation@choices.options.decoder.grafted.model.decoder: harmonic
+  - /decoder@choices.options.decoder.new.model.decoder: istft_small
+  - /excitation@choices.options.decoder.new.model.decoder: harmonic
+
 size: base
 model: {speaker_channels: 64}  # used if that voice has no speaker table
-cpu_advice: Use recipe=vits_finetune_cpu_v2, which takes under an hour.
+cpu_advice: null
+data: {validation_share: 0.08, max_validation_clips: 32}
 batch: {step_seconds: 120}
 optimizer: {lr: 1.0e-4}
 schedule: {shape: cosine, warmup: 0.01, final: 0.1}
 trainer: {max_epochs: 1000, max_steps: 20000}
 checkpoint: {every_steps: 1000}
+
+choices:  # a new run settles each `auto` in this order, and prints why. A key that you give wins over any option
+  _target_: tts_trainer.models.vits.finetuning.FinetuneChoices
+  objective: auto
+  decoder: auto
+  recovery: auto
+  frozen: auto
+  precision: auto
+
+  options:
+    objective:
+      adversarial: {}
+      spectral:  # two losses stand in for the discriminators: short spectra keep the consonants, and the rest the pitch
+        objective:
+          discriminators: null
+          pad_to_class: false
+          window_frames: 128
+          spectral_fft_sizes: [256, 512, 2048]
+          weights: {spectral: 30, periodicity: 20}
+        batch: {step_seconds: 12}
+        optimizer:
+          lr: 5.0e-4
+          overrides: {decoder: {lr: 4.0e-4}, flow: {lr: 3.0e-4}, posterior_encoder: {lr: 1.0e-3}}
+        schedule: {warmup: 0.03}
+        trainer: {max_epochs: 150, max_steps: 3400, average_decay: 0.99}
+        checkpoint: {every_steps: 500}
+        synthesis: {noise: 0.45}
+
+    decoder:
+      kept: {}
+      grafted: {}  # gains the source of `defaults`
+      new:  # is the one of `defaults`, whose source needs no loss on periodicity
+        model:
+          decoder: {channels: 192}
+        objective:
+          _target_: tts_trainer.models.vits.finetuning.NewDecoderObjective
+          former: {decoder: null}  # filled from init_from
+          window_frames: 32
+          spectral_fft_sizes: [512, 2048]
+          weights: {spectral: 15, periodicity: 0}
+          catch_up: {recorded: 0}  # which needs a decoder that works
+        batch: {step_seconds: 6}
+        optimizer:
+          betas: [0.9, 0.99]
+          overrides: {decoder: {lr: 2.0e-3}}
+        trainer: {average_decay: 0.98}
+
+    recovery:  # the shares of the run
+      none: {}
+      brief:
+        objective:
+          catch_up: {generated: 0.05, recorded: 0, rest: 0.9}
+        optimizer:
+          overrides: {posterior_encoder: {lr: 5.0e-4}}
+      full: {}  # as the model states them
+
+    frozen:
+      nothing: {}
+      text: {optimizer: {frozen: [text_encoder]}}
+
+    precision:
+      usual: {}
+      bf16: {trainer: {precision: bf16}}

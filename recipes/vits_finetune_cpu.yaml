@@ -1,8 +1,9 @@
-# Kept for commands that name it. Use vits_finetune_cpu_v2, whose voices are understood far better.
+# Kept for commands that name it. Use vits_finetune, which suits itself to a CPU.
 defaults:
-  - vits_finetune
   - override /discriminators: none
 
+size: base
+model: {speaker_channels: 64}
 objective:  # two losses stand in for the discriminators, and keep the pitch
   pad_to_class: false
   window_frames: 64
@@ -15,6 +16,7 @@ optimizer:
   overrides:
     decoder: {lr: 1.5e-4}
   frozen: [text_encoder]
+schedule: {shape: cosine, warmup: 0.01, final: 0.1}
 trainer: {max_epochs: null, max_steps: 1400, average_decay: 0.99}
 checkpoint: {every_steps: 350}
 synthesis: {noise: 0.45, duration_noise: 0.2}

@@ -1,8 +1,9 @@
-# vits_finetune within an hour on a CPU, for a voice that already speaks the language.
+# Kept for commands that name it. Use vits_finetune, which suits itself to a CPU.
 defaults:
-  - vits_finetune
   - override /discriminators: none
 
+size: base
+model: {speaker_channels: 64}
 objective:  # two losses stand in for the discriminators: short spectra keep the consonants, and the rest the pitch
   pad_to_class: false
   window_frames: 128
@@ -16,6 +17,7 @@ optimizer:
     decoder: {lr: 4.0e-4}
     flow: {lr: 3.0e-4}
   frozen: [text_encoder]
+schedule: {shape: cosine, warmup: 0.01, final: 0.1}
 trainer: {max_epochs: null, max_steps: 2400, average_decay: 0.99}
 checkpoint: {every_steps: 600}
 synthesis: {noise: 0.45}

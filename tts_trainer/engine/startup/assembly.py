@@ -17,6 +17,7 @@ from tts_trainer.engine.loop.callbacks import require_workable
 from tts_trainer.engine.loop.fit import fit
 from tts_trainer.engine.startup.beginning import find_beginning
 from tts_trainer.engine.startup.building import built_run
+from tts_trainer.engine.startup.choices import with_choices
 from tts_trainer.engine.startup.length import with_chosen_length
 from tts_trainer.engine.startup.summary import log_length, log_start
 from tts_trainer.engine.state.checkpoints import Latest
@@ -42,7 +43,7 @@ def train_rank(
     began = began or time.time()
     with ExitStack() as stack:
         with working_on("preparing the run"), heartbeat.while_alive():  # a first check of a corpus may take hours
-            beginning = find_beginning(config)
+            beginning = find_beginning(with_choices(config))
             require_workable(beginning.config, callbacks)
             run = stack.enter_context(built_run(beginning, placement, heartbeat))
             run.group.on_leader(lambda: _open_folder(run, beginning.latest))

@@ -16,17 +16,16 @@ from tts_trainer.voice_files import MODEL_PREFIX, StoredVoice, VoiceDescription
 
 logger = logging.getLogger(__name__)
 Spec = Mapping[str, Any]
+FORMER = "former"  # a key of the objective: the parts of init_from that the run replaces, and still uses
 
 
 def open_initial(config: TrainConfig, for_training: bool = True) -> tuple[TrainConfig, StoredVoice]:
     """Returns the config of a new run from `init_from`, and that voice without the parts that the run replaces.
 
-    The voice may name only this package's networks, and the classes that the config names or allows.
+    A replaced part that `objective.former` names goes there, with its weights.
     """
-    voice = open_voice(str(config.init_from), for_training)
-    base, resolve = voice.description, trusted_resolver([*getattr(config, "allow", ()), *targets_in(config.model)])
-    for target in targets_in(base.model):
-        resolve(target)
+    voice = open_trusted(config, for_training)
+    base = voice.description
     config = inherit(config, base)
     if base.family != config.family:
         return config, voice
@@ -38,18 +37,33 @@ def open_initial(config: TrainConfig, for_training: bool = True) -> tuple[TrainC
     for part in replaced:
         logger.warning("%s is of another class than in init_from, so it starts fresh.", part.rstrip("."))
     weights = {key: tensor for key, tensor in voice.weights.items() if not key.startswith(replaced)}
+    for name in config.objective.get(FORMER, ()):
+        own = {key: tensor for key, tensor in voice.weights.items() if key.startswith(f"{MODEL_PREFIX}{name}.")}
+        weights |= {f"{FORMER}.{key.removeprefix(MODEL_PREFIX)}": tensor for key, tensor in own.items()}
     return config, replace(voice, weights=weights)
+
+
+def open_trusted(config: TrainConfig, for_training: bool = True) -> StoredVoice:
+    """The voice in `init_from`. It may name only this package's networks, and what the config names or allows."""
+    voice = open_voice(str(config.init_from), for_training)
+    resolve = trusted_resolver([*config.allow, *targets_in(config.model)])
+    for target in targets_in(voice.description.model):
+        resolve(target)
+    return voice
 
 
 def inherit(config: TrainConfig, base: VoiceDescription) -> TrainConfig:
     """The architecture, audio settings and token convention of a voice of the same family, under the user's changes."""
     if base.family != config.family:
         return config
-    merged = _merged(base.model, config.model, _as_the_recipe_has_it(config))
+    former = {name: base.model[name] for name in config.objective.get(FORMER, ())}
+    usual = {name: part for name, part in _as_the_recipe_has_it(config).items() if name not in former}
+    merged = _merged(base.model, config.model, usual)
     model = _model_class(merged).adapt_inherited_config(merged, config.model)
     text = replace(config.text, convention=base.tokenizer["convention"]).settled(base.tokenizer)
     audio = {**base.audio, "sample_rate": config.init_sample_rate or base.audio["sample_rate"]}
-    return replace(config, size=None, model=model, audio=audio, text=text)
+    objective = {**config.objective, FORMER: former} if former else config.objective
+    return replace(config, size=None, model=model, objective=objective, audio=audio, text=text)
 
 
 def inherited_tables(base: VoiceDescription | None, limits: InputLimits) -> dict[str, Any]:
@@ -85,6 +99,8 @@ def _merged(stored: Spec, own: Spec, usual: Spec) -> dict[str, Any]:
     for key, value in own.items():
         if isinstance(value, Mapping) and isinstance(stored.get(key), Mapping):
             merged[key] = _merged(stored[key], value, usual.get(key) or {})
+        elif isinstance(value, Mapping) and key in usual and key not in stored:
+            continue  # a network that the recipe has and the voice lacks is for the family to graft
         elif value != usual.get(key):
             merged[key] = value
     return merged
