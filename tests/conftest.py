@@ -1,5 +1,6 @@
 import logging
 import os
+import shutil
 
 import pytest
 
@@ -53,3 +54,25 @@ def vits_run(tmp_path_factory, spoken_corpus, private_cache):
     """A finished run of a few steps. Copy it before changing it."""
     overrides = [f"data.path={spoken_corpus}", f"run_dir={tmp_path_factory.mktemp('vits') / 'run'}", "size=tiny"]
     return train(load_config("vits_ms", [*overrides, "trainer.max_steps=4", "batch.seconds=3", "trainer.devices=1"]))
+
+
+@pytest.fixture(scope="module")
+def browser():
+    """The system's Chromium, which CI must have."""
+    program = next(filter(None, map(shutil.which, ["chromium", "chromium-browser", "google-chrome"])), None)
+    if not program:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)("Chromium is not installed.")
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=program)
+
+
+@pytest.fixture
+def page(browser):
+    """A tab with storage of its own and no network. An error in the page's script fails the test."""
+    context, errors = browser.new_context(offline=True), []
+    context.on("weberror", lambda error: errors.append(error.error))
+    yield context.new_page()
+    context.close()
+    assert not errors

@@ -12,8 +12,9 @@ from tts_trainer.data.manifests.locating import Folder, audio_stem, has_audio_su
 from tts_trainer.data.manifests.sidecars import TRANSCRIPT_SUFFIXES, read_sidecars
 from tts_trainer.errors import DataError, suggest
 
+PROOFREAD_LIST = "proofread.jsonl"  # as the proofreading page saves it
 # Read in preference to any other list in their folder. validated.tsv is all that Common Voice's listeners approved.
-_USUAL_NAMES = ("metadata.csv", "metadata.jsonl", "metadata.tsv", "metadata.txt", "validated.tsv")
+_USUAL_NAMES = (PROOFREAD_LIST, "metadata.csv", "metadata.jsonl", "metadata.tsv", "metadata.txt", "validated.tsv")
 _LIST_SUFFIXES = (".csv", ".tsv", ".psv", ".jsonl", ".json", ".list", ".txt", ".cleaned")
 _PACKED_SUFFIXES = tuple(f"{suffix}.gz" for suffix in _LIST_SUFFIXES)
 _LIST_FOLDERS = ("filelists", "data", "manifests")

@@ -23,6 +23,9 @@ def read_list(path: Path, options: ReadOptions) -> Listing:
     findings = Findings()
     locator = AudioLocator(path.parent, options.audio_root)
     table = read_table(path, options, locator, findings)
+    dropped = _take_out_dropped(table) if options.revision > 1 else 0
+    if dropped and not table.records:
+        raise DataError(f"Every clip of {path} is marked as dropped. Take some back in, and save the list again.")
     if not table.records:
         raise DataError(f"{path} has no rows below its header. List one clip on each line.")
     if all(record.fault for record in table.records):
@@ -64,6 +67,8 @@ def read_list(path: Path, options: ReadOptions) -> Listing:
     reading = f"{_describe(table, roles | {f'extra {name}': c for name, c in extras.items()}, width)}; {place}"
     if options.revision > 1 and _take_out_pinyin(written):
         reading += "; the pinyin between the characters is left out"
+    if dropped:
+        reading += f"; {dropped:,} dropped in proofreading"
     return Listing(path, reading, rows, findings)
 
 
@@ -108,6 +113,15 @@ def parse_seconds(text: str) -> float | None:
     except ValueError:
         return None
     return seconds if math.isfinite(seconds) and abs(seconds) < 1e9 else None
+
+
+def _take_out_dropped(table: Table) -> int:
+    """Returns the number of JSON objects that had `"dropped": true`."""
+    if table.kind != "JSON" or not table.header or "dropped" not in table.header:
+        return 0
+    column, before = {"dropped": table.header.index("dropped")}, len(table.records)
+    table.records = [record for record in table.records if _cell(record.cells, column, "dropped").lower() != "true"]
+    return before - len(table.records)
 
 
 def _fit(record: Record, row: Row, table: Table, roles: Roles, width: int, findings: Findings) -> list[str]:
