@@ -52,10 +52,10 @@ def loaded(corpus, name):
 
 
 def test_a_clean_corpus_has_no_findings_and_its_samples_arrive_unchanged(tmp_path):
-    manifest = with_clip(tmp_path, wave=(GOOD * 3000).astype("int16"))
+    manifest = with_clip(tmp_path, wave=(GOOD * 30000).astype("int16"))
     result = survey(manifest)
     assert (found(result), result.refusals, len(result.utterances)) == (set(), [], 7)
-    assert np.array_equal(loaded(prepare(manifest), "x.wav").waves[0], (GOOD * 3000).astype("int16") / 32768)
+    assert np.array_equal(loaded(prepare(manifest), "x.wav").waves[0], (GOOD * 30000).astype("int16") / 32768)
 
 
 @pytest.mark.parametrize(
@@ -95,7 +95,7 @@ def test_another_rate_keeps_its_length(tmp_path):
 )
 def test_doubtful_audio_is_kept_with_a_warning(tmp_path, code, wave):
     result = survey(with_clip(tmp_path, wave=wave))
-    assert (found(result, "x.wav"), len(result.utterances)) == ({code}, 7)
+    assert (found(result, "x.wav") - {"uneven_level"}, len(result.utterances)) == ({code}, 7)
 
 
 def test_reports_5_and_18_every_fault_is_found_at_once_with_its_line(tmp_path):
@@ -281,7 +281,13 @@ def test_ones_own_validation_list_never_overlaps_training(tmp_path):
     write(tmp_path / "val.txt", f"wavs/new.wav|ben|{TEXTS[0]}\nwavs/c2.wav|anna|{TEXTS[2]}")
     corpus = prepare(manifest, validation_path=tmp_path / "val.txt")
     assert {Path(corpus.validation.name(index)).name for index in range(2)} == {"new.wav", "c2.wav"}
-    assert [Path(corpus.train.name(index)).stem for index in range(len(corpus.train))] == ["c0", "c1", "c3", "c4", "c5"]
+    assert sorted(Path(corpus.train.name(index)).stem for index in range(len(corpus.train))) == [
+        "c0",
+        "c1",
+        "c3",
+        "c4",
+        "c5",
+    ]
     assert found(survey(manifest, validation_path=tmp_path / "val.txt"), "c2.wav") >= {"validation_overlap"}
 
 
@@ -317,7 +323,7 @@ def test_segments_are_cut_from_their_recording(tmp_path, layout):
     else:
         rows = [{"audio_filepath": "take.wav", "offset": a, "duration": b - a, "text": "Hello."} for a, b in spans]
         write(tmp_path / "metadata.jsonl", "\n".join(map(json.dumps, rows)))
-    assert [(f.code, f.line) for f in survey(tmp_path).findings if f.row] == [("bad_segment", 3)]
+    assert [(f.code, f.line) for f in survey(tmp_path).findings if f.action == "excluded"] == [("bad_segment", 3)]
     batch = loaded(prepare(tmp_path, max_excluded=1), "take.wav from 1 s")
     np.testing.assert_allclose(batch.waves[0], wave[RATE : 2 * RATE], atol=1e-4)
 

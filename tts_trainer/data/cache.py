@@ -19,6 +19,7 @@ import soxr
 from filelock import FileLock, Timeout
 
 from tts_trainer.audio.io import decode, open_audio, to_int16
+from tts_trainer.audio.levels import Levels, measure_levels
 from tts_trainer.audio.pitch import track_pitch
 from tts_trainer.audio.repair import AudioFault, peak_of, repair
 from tts_trainer.data.check.findings import Source
@@ -28,7 +29,7 @@ from tts_trainer.files import atomic_write
 logger = logging.getLogger(__name__)
 
 # Raise the first number when a change to decoding, repair, pitch or the front ends changes what is stored.
-VERSION = f"1 {soundfile.__libsndfile_version__} {soxr.__version__}"
+VERSION = f"2 {soundfile.__libsndfile_version__} {soxr.__version__}"
 
 _OVERHANG_SECONDS = 0.1  # segment times are rounded, so an end may lie a little beyond the recording's
 
@@ -40,6 +41,11 @@ class Entry(NamedTuple):
     samples: int
     checksum: int
     exponent: int  # stored as 16-bit values times 2**exponent, so that a quiet 24-bit clip loses nothing audible
+    cut: tuple[int, int] = (0, 0)  # samples at the start and the end that are left out on loading
+
+    @property
+    def kept(self) -> int:
+        return self.samples - sum(self.cut)
 
 
 class Facts(NamedTuple):
@@ -51,10 +57,22 @@ class Facts(NamedTuple):
     peak: float
     rms: float
     notes: dict[str, str]  # finding code -> cause
+    levels: Levels = Levels(0, None, 0, 0)
 
     @classmethod
     def from_json(cls, values: list[Any]) -> "Facts":
-        return cls(Entry(*values[0]), *values[1:])
+        entry, sound, seconds, peak, rms, notes, levels = values
+        return cls(Entry(*entry[:4]), sound, seconds, peak, rms, notes, Levels(*levels))
+
+    @property
+    def spoken_samples(self) -> int:
+        return self.entry.samples - self.levels.lead - self.levels.tail
+
+    def trimmed(self, margin: float, sample_rate: int) -> "Facts":
+        """Returns the facts of the clip with at most `margin` seconds of silence at each edge."""
+        start, end = (max(0, edge - round(margin * sample_rate)) for edge in (self.levels.lead, self.levels.tail))
+        entry = self.entry._replace(cut=(start, end))
+        return self._replace(entry=entry, seconds=entry.kept / sample_rate) if entry != self.entry else self
 
 
 @dataclass(frozen=True)
@@ -96,7 +114,7 @@ class AudioCache:
             raise DataError(
                 f"The cache in {self.root} does not keep what is written to it. Set another data.cache_dir."
             )
-        return stored * np.float32(2.0 ** (entry.exponent - 15))
+        return stored[entry.cut[0] :][: entry.kept] * np.float32(2.0 ** (entry.exponent - 15))
 
     def pitch(self, wave: np.ndarray, hop_length: int) -> np.ndarray:
         """The pitch of a wave, tracked the first time that it is asked for."""
@@ -147,7 +165,8 @@ class AudioCache:
         exponent = min(int(np.frexp(peak)[1]), 0)
         data = to_int16(wave * np.float32(2.0**-exponent)).tobytes()
         entry = Entry(digest, len(wave), zlib.crc32(data), exponent)
-        facts = Facts(entry, short_digest(data), len(decoded) / file.samplerate, peak, rms, notes)
+        levels = measure_levels(wave, self.sample_rate)
+        facts = Facts(entry, short_digest(data), len(decoded) / file.samplerate, peak, rms, notes, levels)
         _write(self._path(digest), _seal(facts) + data)
         return facts
 

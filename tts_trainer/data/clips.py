@@ -101,7 +101,7 @@ class Clips:
         numbers = []
         for clip in clips:
             self._records += pickle.dumps((tuple(clip.source), tuple(clip.entry), *clip[2:]))
-            numbers.append((len(self._records), clip.frames, len(clip.tokens), clip.speaker, clip.entry.samples))
+            numbers.append((len(self._records), clip.frames, len(clip.tokens), clip.speaker, clip.entry.kept))
         ends, self.frames, self.token_counts, self.speakers, samples = np.array(numbers, np.int64).reshape(-1, 5).T
         self._offsets = np.concatenate([[0], ends])
         self._by_speaker = np.argsort(self.speakers, kind="stable")

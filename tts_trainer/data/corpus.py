@@ -11,7 +11,7 @@ import torch
 
 from tts_trainer.console import working_on
 from tts_trainer.contract import InputLimits
-from tts_trainer.data.cache import AudioCache, Entry
+from tts_trainer.data.cache import AudioCache, Entry, Facts
 from tts_trainer.data.changes import Change, list_changes
 from tts_trainer.data.check.checks import Utterance
 from tts_trainer.data.check.findings import Source
@@ -128,7 +128,8 @@ def _speech_corpus(survey: Survey, data: DataSettings, limits: InputLimits, reco
 
     def clips(held_out: bool) -> Iterator[Clip]:
         for index in (index for index in order if rows[index].held_out == held_out):
-            clip = _clip(utterances[index], survey.tokenizer, ids[rows[index].speaker], data.loudness)
+            gain = _gain(utterances[index].facts, data.loudness, record.revision)
+            clip = _clip(utterances[index], survey.tokenizer, ids[rows[index].speaker], gain)
             digest.update(f"{held_out} {clip.entry.digest} {clip.speaker} {clip.frames} {clip.tokens}".encode())
             if extras := utterances[index].row.extras:
                 digest.update(str(rows[index].extras).encode())
@@ -203,10 +204,15 @@ def _text_corpus(data: DataSettings, tokenizer: Tokenizer, limits: InputLimits, 
     )
 
 
-def _clip(utterance: Utterance, tokenizer: Tokenizer, speaker: int, loudness: float | None) -> Clip:
+def _gain(facts: Facts, loudness: float | None, revision: int) -> float:
+    """A run of the first revision counts a clip's silence towards its level."""
+    rms = facts.rms if revision == 1 else 10 ** (facts.levels.speech / 20)
+    return 1.0 if loudness is None else min(10 ** (loudness / 20) / rms, 1 / facts.peak)
+
+
+def _clip(utterance: Utterance, tokenizer: Tokenizer, speaker: int, gain: float) -> Clip:
     row, facts = utterance.row, utterance.facts
     assert row.audio
-    gain = 1.0 if loudness is None else min(10 ** (loudness / 20) / facts.rms, 1 / facts.peak)
     tokens = tokenizer.ids(utterance.sentences)
     return Clip(row.audio, facts.entry, row.text, tokens, speaker, utterance.frames, gain, language=utterance.language)
 

@@ -34,6 +34,7 @@ class DataSettings:
     sampling: dict[str, Any] = field(default_factory=dict)
     merge_speakers: bool = False
     accept_changes: bool = False
+    trim_silence: float | None = None
 
     def __post_init__(self) -> None:
         paths = [self.path] if isinstance(self.path, str) else self.path
@@ -46,6 +47,8 @@ class DataSettings:
         self._require("min_seconds", 0 <= self.min_seconds < self.max_seconds, "from 0 up to data.max_seconds")
         self._require("max_excluded", 0 <= self.max_excluded <= 1, "a share from 0 to 1, such as 0.1 for 10%")
         self._require("loudness", self.loudness is None or -60 <= self.loudness < 0, "in dBFS, such as -23")
+        is_margin = self.trim_silence is None or 0 <= self.trim_silence <= LONGEST_CLIP_SECONDS
+        self._require("trim_silence", is_margin, "the seconds of silence to keep at each edge, such as 0.2")
         counted = isinstance(self.workers, int) and self.workers >= 0
         self._require("workers", self.workers == "auto" or counted, "auto, or a count from 0 up")
         self._require("encoding", self.encoding is None or _is_encoding(self.encoding), "a name such as cp1251")

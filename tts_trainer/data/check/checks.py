@@ -47,8 +47,9 @@ class Utterance:
 
     @property
     def rate(self) -> float:
-        """Symbols a second."""
-        return sum(map(len, self.sentences)) / self.facts.seconds
+        """Symbols a second, from the start of the speech to its end."""
+        facts = self.facts
+        return sum(map(len, self.sentences)) / (facts.seconds * facts.spoken_samples / facts.entry.kept)
 
 
 def check_frontend(tokenizer: Tokenizer, base: Tokenizer | None, findings: Findings) -> None:
@@ -116,13 +117,23 @@ def check_audio(row: Row, measure: Facts | AudioFault, data: DataSettings, findi
     return measure
 
 
+def trim_silence(row: Row, facts: Facts, margin: float, sample_rate: int, findings: Findings) -> Facts:
+    facts = facts.trimmed(margin, sample_rate)
+    if any(facts.entry.cut):
+        start, end = (samples / sample_rate for samples in facts.entry.cut)
+        findings.on_row(
+            row, "trimmed", f"{start:.2f} s of silence were cut from its start, and {end:.2f} from its end."
+        )
+    return facts
+
+
 def check_fit(row: Row, facts: Facts | None, tokens: int, limits: InputLimits, findings: Findings) -> int:
     """Whether the model can take the row. Returns its frames, padded."""
     if limits.max_tokens is not None and tokens > limits.max_tokens:
         findings.on_row(row, "too_many_tokens", f"It has {tokens} tokens, and the model takes {limits.max_tokens}.")
     if facts is None:
         return 0
-    frames = (facts.entry.samples + 2 * limits.edge_samples) // limits.hop_length
+    frames = (facts.entry.kept + 2 * limits.edge_samples) // limits.hop_length
     frame_seconds = limits.hop_length / limits.sample_rate
     margin = int(_WORD_MARGIN_SECONDS / frame_seconds) if facts.seconds < _WORD_SECONDS else 0
     padded = max(frames, tokens, limits.min_frames)

@@ -13,6 +13,7 @@ from tts_trainer.data.check.checks import Utterance
 from tts_trainer.data.check.findings import Findings, Row
 from tts_trainer.data.check.measuring import measure_audio
 from tts_trainer.data.check.reading import in_marked_language, read_texts, row_languages
+from tts_trainer.data.check.sound import check_sound
 from tts_trainer.data.check.split import choose_validation
 from tts_trainer.data.extras import resolve_extras
 from tts_trainer.data.manifests.layouts import read_corpus
@@ -63,6 +64,7 @@ def survey_corpus(
     _check_rows(survey, data, limits)
     survey.utterances = checks.without_duplicates(record.known_first(survey.utterances), survey.findings)
     checks.check_speaking_rates(survey.utterances, survey.findings)
+    check_sound(survey.utterances, limits.sample_rate, data, survey.findings)
     choose_validation(survey.utterances, survey.rows, data, record, survey.findings)
     _derive_tables(survey, limits, base, base_speakers)
     survey.refusals = survey.refusals or _refusals(survey, data, limits, base_speakers)
@@ -116,6 +118,8 @@ def _check_rows(survey: Survey, data: DataSettings, limits: InputLimits) -> None
     readings = read_texts(said.values(), tokenizer, survey.cache.root, corpus)
     for row in survey.rows:
         facts = checks.check_audio(row, measures[listed[id(row)]], data, findings) if id(row) in listed else None
+        if facts and data.trim_silence is not None:
+            facts = checks.trim_silence(row, facts, data.trim_silence, limits.sample_rate, findings)
         if id(row) in said:
             sentences = checks.check_symbols(row, readings[said[id(row)]], tokenizer, findings)
             frames = checks.check_fit(row, facts, tokenizer.token_count(sentences), limits, findings)

@@ -1,11 +1,14 @@
 """The report for a browser: one page with no scripts, which needs no other file."""
 
 import unicodedata
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain, islice, zip_longest
 
 import numpy as np
 
-from tts_trainer.data.check.findings import Finding, Row
+from tts_trainer.audio.io import decode, open_audio
+from tts_trainer.audio.repair import AudioFault, repair
+from tts_trainer.data.check.findings import Finding, Row, Source
 from tts_trainer.data.check.survey import Survey
 from tts_trainer.data.report.markup import Html, player, render
 from tts_trainer.data.report.tally import by_reason, by_speaker, code_points, headline
@@ -14,6 +17,9 @@ from tts_trainer.data.report.tally import by_reason, by_speaker, code_points, he
 _SUSPECT_CODES = (
     "misheard",
     "speaking_rate",
+    "noisy",
+    "uneven_level",
+    "edge_silence",
     "clipped",
     "channels_cancel",
     "wrong_scale",
@@ -40,6 +46,7 @@ def render_page(survey: Survey) -> str:
         headline=headline(survey),
         reasons=reasons,
         suspects=list(_suspects(survey, reasons)),
+        excluded=list(islice(_excluded(survey, reasons), _MOST_SUSPECTS)),
         speakers=list(by_speaker(survey).items()),
         plots={label: _histogram(values) for label, values in measures.items() if values},
         symbols=list(_symbols(survey)),
@@ -53,16 +60,45 @@ def _suspects(survey: Survey, reasons: Mapping[str, list[Finding]]) -> Iterator[
     usable = {id(utterance.row): utterance for utterance in survey.utterances}
     rare = [code for code in _SUSPECT_CODES_IF_RARE if len(reasons.get(code, ())) <= len(usable) / 2]
     groups = [[f for f in reasons.get(code, ()) if id(f.row) in usable] for code in (*_SUSPECT_CODES, *rare)]
-    # The worst of each reason in turn, so that one common reason does not crowd out the others.
-    chosen: dict[int, Finding] = {}
-    for finding in (group[rank] for rank in range(_MOST_SUSPECTS) for group in groups if rank < len(group)):
-        if len(chosen) < _MOST_SUSPECTS:
-            chosen.setdefault(id(finding.row), finding)
-    rate = survey.cache.sample_rate
-    for key, finding in chosen.items():
-        row, entry = usable[key].row, usable[key].facts.entry
+    strangers, rate = reasons.get("other_voice", [])[: _MOST_SUSPECTS // 2], survey.cache.sample_rate
+    for finding in islice(_one_a_row(chain(strangers, _in_turn(groups))), _MOST_SUSPECTS):
+        row, entry = usable[id(finding.row)].row, usable[id(finding.row)].facts.entry
         assert row.audio
         yield finding, player(survey.cache.load(entry, row.audio)[: _MOST_SUSPECT_SECONDS * rate], rate)
+
+
+def _excluded(survey: Survey, reasons: Mapping[str, list[Finding]]) -> Iterator[tuple[Finding, Html]]:
+    """Yields the excluded clips that can be decoded."""
+    groups = [group[:_MOST_FINDINGS] for group in reasons.values() if group[0].action == "excluded"]
+    rate = survey.cache.sample_rate
+    for finding in _one_a_row(_in_turn(groups)):
+        if finding.row and finding.row.audio and (wave := _opening(finding.row.audio, rate)) is not None:
+            yield finding, player(wave, rate)
+
+
+def _opening(source: Source, sample_rate: int) -> np.ndarray | None:
+    try:
+        with open_audio(source.path) as file:
+            end = min(source.end or np.inf, source.start + _MOST_SUSPECT_SECONDS, file.frames / file.samplerate)
+            if not 0 <= source.start < end:
+                return None
+            samples = decode(file, int(source.start * file.samplerate), int((end - source.start) * file.samplerate))
+            return repair(samples, file.samplerate, sample_rate).wave
+    except (AudioFault, ValueError):
+        return None
+
+
+def _in_turn(groups: Sequence[Sequence[Finding]]) -> Iterator[Finding]:
+    """The worst of each reason in turn, so that one common reason does not crowd out the others."""
+    return filter(None, chain.from_iterable(zip_longest(*groups)))
+
+
+def _one_a_row(findings: Iterable[Finding]) -> Iterator[Finding]:
+    seen = set()
+    for finding in findings:
+        if id(finding.row) not in seen:
+            seen.add(id(finding.row))
+            yield finding
 
 
 def _histogram(values: Sequence[float]) -> dict[str, list[float]]:

@@ -43,7 +43,7 @@ def _reason(findings: list[Finding]) -> Iterator[str]:
     whose = f" ({_some([f'{name[:24]} {count:,}' for name, count in speakers.most_common()])})" if speakers else ""
     fix = "" if first.action == "repaired" and first.row else f" {first.fix}"
     yield f"{first.action.capitalize()} {len(findings):,}: {first.code}{whose}.{fix}"
-    for finding in findings[: _EXAMPLES[first.action]]:
+    for finding in findings[: _EXAMPLES["excluded" if first.code == "other_voice" else first.action]]:
         place = ":".join(str(part) for part in (Path(finding.file or "").name, finding.line) if part)
         where = " ".join(filter(None, (place, Path(finding.audio or "").name)))
         yield f"  {where}: {finding.cause}" if where else f"  {finding.cause}"

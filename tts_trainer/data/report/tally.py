@@ -34,11 +34,12 @@ def by_speaker(survey: Survey) -> dict[str, SpeakerTally]:
 
 
 def by_reason(survey: Survey) -> dict[str, list[Finding]]:
-    """The gravest action first, and within it the commonest reason."""
+    """Other people's clips, and then the gravest action first, and within it the commonest reason."""
     groups = defaultdict(list)
     for finding in survey.findings:
         groups[finding.code].append(finding)
-    return dict(sorted(groups.items(), key=lambda group: (ACTIONS.index(POLICY[group[0]][0]), -len(group[1]))))
+    ranks = {code: (code != "other_voice", ACTIONS.index(POLICY[code][0]), -len(groups[code])) for code in groups}
+    return {code: groups[code] for code in sorted(groups, key=ranks.__getitem__)}
 
 
 def headline(survey: Survey) -> str:
