@@ -122,7 +122,7 @@ def test_the_clips_that_stray_from_their_speaker_head_the_report(tmp_path):
 @pytest.mark.download
 def test_the_command_hears_another_voice(tmp_path):
     manifest = corpus_of(tmp_path, [*(speech(index) for index in range(8)), speech(8, "en-us+f3", 80)])
-    listening = ["listen=true", "recognizer=openai/whisper-base", f"report={tmp_path}/out/r.json"]
+    listening = ["listen=true", "recognizer=null", f"report={tmp_path}/out/r.json"]
     assert command("check", "recipe=vits", "size=tiny", f"data.path={manifest}", *listening) == 0
     findings = json.loads((tmp_path / "out/r.json").read_text(encoding="utf-8"))["findings"]
     assert [finding["line"] for finding in findings if finding["code"] == "other_voice"] == [9]

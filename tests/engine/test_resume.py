@@ -49,7 +49,15 @@ def test_a_new_learning_rate_is_announced_and_applied(train_toy, run_dir):
 
 
 @pytest.mark.parametrize(
-    "change", ["seed=1", "batch.shards=2", "batch.seconds=9", "model.channels=8", "trainer.precision=bf16"]
+    "change",
+    [
+        "seed=1",
+        "batch.shards=2",
+        "batch.seconds=9",
+        "model.channels=8",
+        "data.trim_silence=0.1",
+        "trainer.precision=bf16",
+    ],
 )
 def test_what_would_make_another_run_is_refused(train_toy, run_dir, change):
     train_toy()

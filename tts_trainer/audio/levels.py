@@ -11,7 +11,7 @@ _ACTIVE_DB = -25  # frames within this of the loud ones count towards the level
 _FAINTEST_DB, _SUREST_DB = -35, -15  # below the level: speech is never fainter than one, and always above the other
 _ABOVE_NOISE_DB = 8
 _SUSTAINED_FRAMES = 3  # a click is shorter
-_NOISE_FROM_HZ, _NOISE_BANDS = 500, 6  # hum and rumble lie below
+_NOISE_HZ, _NOISE_BANDS = (500, 8000), 6  # hum and rumble lie below
 _NO_SOUND = 1e-12
 
 
@@ -44,8 +44,11 @@ def _noise(frames: np.ndarray, sample_rate: int) -> float:
     """Minimum statistics: each band falls to the noise now and then, even if they never do so all at once."""
     window = np.hanning(frames.shape[1]).astype(np.float32)
     spectra = np.square(np.abs(np.fft.rfft(frames * window))) * (2 / len(window) / np.square(window).sum())
-    bands = np.array_split(spectra[:, _NOISE_FROM_HZ * len(window) // sample_rate :], _NOISE_BANDS, axis=1)
-    return _decibels(np.quantile([band.sum(axis=1) for band in bands], 0.05, axis=1).sum() + _NO_SOUND)
+    low, high = (hertz * len(window) // sample_rate for hertz in _NOISE_HZ)
+    bands = [band.sum(axis=1) for band in np.array_split(spectra[:, low:high], _NOISE_BANDS, axis=1)]
+    floors = np.sort(np.quantile(bands, 0.05, axis=1))
+    floors[-1] = floors[-2]  # fluent speech may never leave its strongest band
+    return _decibels(floors.sum() + _NO_SOUND)
 
 
 def _decibels(power: float) -> float:

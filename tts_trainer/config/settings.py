@@ -243,8 +243,8 @@ class TrainConfig:
     def __post_init__(self) -> None:
         require_at_least(self, 0, "seed")
         require_at_least(self, 4000, "init_sample_rate")
-        if self.listen and not self.recognizer:
-            raise ValueError("listen=true needs a recognizer")
+        if self.listen and not (self.recognizer or self.speaker_encoder):
+            raise ValueError("listen=true needs a recognizer or a speaker_encoder")
 
     @property
     def run_path(self) -> Path:

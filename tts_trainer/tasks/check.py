@@ -1,15 +1,17 @@
 """`check`: run the check that precedes every training, and report on it."""
 
 import logging
-from functools import partial
+from collections.abc import Callable
 
 from tts_trainer.config.settings import TrainConfig
+from tts_trainer.data.check.survey import Survey
 from tts_trainer.data.corpus import check_corpus, prepare_corpus
 from tts_trainer.engine.startup.inheritance import inherited_tables, open_initial
 from tts_trainer.engine.startup.setup import input_limits
 from tts_trainer.errors import ConfigError
 from tts_trainer.evaluation.listening import listen
 from tts_trainer.evaluation.recognizer import Recognizer
+from tts_trainer.evaluation.strangers import find_strangers, load_encoder
 from tts_trainer.outputs import CORPUS_REPORT, Output, check_corpus_outputs
 
 logger = logging.getLogger(__name__)
@@ -30,11 +32,7 @@ def check(config: TrainConfig) -> None:
             raise ConfigError("This recipe trains on text alone, for which there is no report. Remove report=.")
         logger.info("%d texts are ready to train on.", len(prepare_corpus(config.data, config.text, limits).train))
         return
-    listener = (
-        partial(listen, recognizer=Recognizer(config.recognizer, config.text.settled().language))
-        if config.listen and config.recognizer
-        else None
-    )
+    listener = _listener(config) if config.listen else None
     try:
         check_corpus(
             config.data, config.text, limits, **inherited_tables(base, limits), report=report, further_check=listener
@@ -43,3 +41,17 @@ def check(config: TrainConfig) -> None:
         if not report:
             logger.info("For every finding, plots and clips to listen to, add report=report.json")
     logger.info("The corpus is ready to train on.")
+
+
+def _listener(config: TrainConfig) -> Callable[[Survey], None]:
+    """Loads the models at once, so that a mistake in their names shows before the corpus is read."""
+    recognizer = Recognizer(config.recognizer, config.text.settled().language) if config.recognizer else None
+    encoder = load_encoder(config.speaker_encoder)
+
+    def run(survey: Survey) -> None:
+        if recognizer:
+            listen(survey, recognizer)
+        if encoder:
+            find_strangers(survey, encoder.embed)
+
+    return run

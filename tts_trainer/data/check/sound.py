@@ -10,7 +10,7 @@ from tts_trainer.data.settings import DataSettings
 
 _CLEAR_DB, _CLEAR_IF_SHORT_DB = 30, 24  # of speech above noise; with few gaps, the noise is overestimated
 _SHORT_SECONDS = 4
-_LONGEST_EDGE_SECONDS = 1.0
+_LONGEST_EDGE_SECONDS = 1.5
 _UNEVEN_DB = 10
 _FEWEST_FOR_A_LEVEL = 4
 

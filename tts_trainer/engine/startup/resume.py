@@ -26,7 +26,10 @@ APPLIED = (
 )
 SPENT = ("trainer.budget", "trainer.max_epochs", "batch.step_seconds")  # a first start turns them into other keys
 # These cannot change, nor can any key that is not applied.
-FIXED = ("trainer.precision", "trainer.schedule_steps", "data.loudness", "optimizer._target_", *SPENT)
+FIXED = (
+    *("trainer.precision", "trainer.schedule_steps", "data.loudness", "data.trim_silence", "optimizer._target_"),
+    *SPENT,
+)
 ARCHITECTURE = ("family", "size", "audio", "model", "objective")
 INHERITED = ("size", "audio", "model", "text.frontend", "text.convention", "objective.former")  # from init_from
 ABSENT = "unset"
