@@ -19,14 +19,14 @@ def contents(folder):
 def test_it_repeats_the_figure_of_training_and_changes_no_file(train_toy, run_dir, tmp_path, spoken_corpus, capsys):
     train_toy("trainer.rehearse=false", "data.validation_share=0.3", "trainer.max_steps=2", "trainer.devices=1")
     before, score = contents(run_dir), read_checkpoint(run_dir / "checkpoints" / "step_00000002.ckpt")["scores"][2]
-    assert command("validate", TOY, f"run_dir={run_dir}", WATCHER) == 0
+    assert command("validate", TOY, f"run_dir={run_dir}", "scoring.clips=0", WATCHER) == 0
     output = capsys.readouterr().out
     assert float(re.search(r"validation/mel +(\S+)", output)[1]) == pytest.approx(score, abs=1e-6)
     assert f"A callback sees step 2 and {score:.4f}" in output
     assert contents(run_dir) == before
 
     same = [f"data.path={spoken_corpus}", "data.validation_share=0.3", "batch.seconds=3", f"run_dir={tmp_path / 'new'}"]
-    assert command("validate", TOY, "recipe=toy", f"init_from={run_dir}", *same) == 0
+    assert command("validate", TOY, "recipe=toy", f"init_from={run_dir}", "scoring.clips=0", *same) == 0
     assert f"{score:.6f}" in capsys.readouterr().out
     assert not (tmp_path / "new").exists()
 

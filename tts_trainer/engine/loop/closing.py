@@ -27,8 +27,8 @@ def log_end(run: Run, unfinished: str = "Out of time") -> None:
         f"Listen:       {run.folder.samples_of(run.step)}",
         f"Synthesise:   python -m tts_trainer synthesize {arguments} out=speech.wav",
     ]
-    if isinstance(config.data.path, str):
-        sources = shlex.join([f"voice={config.run_dir}", f"data.path={config.data.path}"])
+    if isinstance(recordings := config.data.validation_path or config.data.path, str):
+        sources = shlex.join([f"voice={config.run_dir}", f"data.path={recordings}"])
         lines.append(f"Compare:      python -m tts_trainer evaluate {sources} report=scores.json")
     if config.logger.get("tensorboard"):
         lines.append(f"Curves:       tensorboard --logdir {shlex.quote(str(run.folder.tensorboard))}")

@@ -1,0 +1,149 @@
+"""Scoring the voice during a run: the best checkpoint, the early stop, the advice and the time that it takes."""
+
+import json
+import re
+import signal
+import sys
+from types import SimpleNamespace
+
+import pytest
+import torch
+from toy import HummerObjective
+
+from tests.engine.conftest import TOY
+from tests.support import command
+from tts_trainer.checkpoint import read_checkpoint
+from tts_trainer.engine.loop import advice, allowance
+from tts_trainer.engine.loop.allowance import Allowance
+from tts_trainer.errors import Stopped
+from tts_trainer.evaluation import judges
+
+QUICK = ["trainer.rehearse=false", "checkpoint={every_steps:1,keep:1}", "data.validation_share=0.3", "logger=csv"]
+SCORED = [*QUICK, "scoring={clips:4,share:null}", "recognizer=null", "speaker_encoder=null"]
+PEAKED = [2.0, 3.0, 3.6, 3.58, 3.0, 2.5]
+
+
+def scripted(levels, **more):
+    options = "".join(f",{key}:{value}" for key, value in more.items())
+    return f"++callbacks.judge={{_target_:tests.engine.scripted.Scripted,levels:{levels}{options}}}"
+
+
+def kept(folder):
+    return sorted(int(path.stem[-8:]) for path in (folder / "checkpoints").glob("*.ckpt"))
+
+
+def weights(folder, step=6):
+    return read_checkpoint(folder / f"checkpoints/step_{step:08}.ckpt")["state_dict"]
+
+
+def flat(said):
+    return " ".join(said.split())
+
+
+def test_the_best_follows_the_voice_and_not_the_loss_and_the_weights_are_the_same(train_toy, run_dir, tmp_path):
+    said = flat(train_toy(*SCORED, scripted(PEAKED)))
+    assert kept(run_dir) == [3, 6]
+    assert re.findall(r"The voice at step (\d): naturalness \S+ ± \S+ \((.*?)\)", said) == [
+        *[("2", "the best so far"), ("3", "the best so far"), ("4", "a tie with step 3")],
+        *[("5", "worse than step 3"), ("6", "worse than step 3")],
+    ]
+    assert "Recordings: naturalness 4.50" in said
+    assert f"Over-trained: step 3 sounds better than step 6. Use voice={run_dir}/checkpoints/step_00000003" in said
+    assert "validation/naturalness" in next(run_dir.glob("csv/**/*.csv")).read_text()
+
+    said = train_toy(*QUICK, "scoring.clips=0", f"run_dir={tmp_path / 'plain'}")
+    assert (kept(tmp_path / "plain"), "best so far" in said) == ([6], False)  # the loss fell at every step
+    torch.testing.assert_close(weights(run_dir), weights(tmp_path / "plain"), rtol=0, atol=0)
+
+
+def test_the_best_outlives_a_resume_without_the_judges_which_says_what_is_missing(train_toy, run_dir, monkeypatch):
+    train_toy(*SCORED, scripted(PEAKED), "trainer={max_steps:4,schedule_steps:6}")
+    monkeypatch.setitem(sys.modules, "distillmos", None)
+    said = flat(train_toy(*SCORED, "++callbacks.judge=null"))
+    assert said.count('pip install ".[evaluate]"') == 1
+    assert kept(run_dir) == [3, 6]
+
+
+def test_patience_stops_the_run_and_a_best_step_between_saves_is_saved(train_toy, run_dir):
+    rarely = ["checkpoint.every_steps=100", "trainer={validate_every_steps:1,max_steps:9,schedule_steps:2}"]
+    said = flat(train_toy(*SCORED, scripted([*PEAKED, 5, 5, 5]), "scoring.patience=2", *rarely))
+    assert "has not clearly improved since step 3" in said
+    assert "Stopped early at step 5" in said
+    assert kept(run_dir) == [3, 5]
+
+
+def test_the_base_voice_is_scored_once_and_validate_scores_alone(train_toy, run_dir, tmp_path, monkeypatch, capsys):
+    train_toy(*QUICK, f"run_dir={tmp_path / 'base'}", "trainer.max_steps=1")
+    settings = [*SCORED, scripted([2, 3, 4]), f"init_from={tmp_path / 'base'}", "trainer.schedule_steps=3"]
+    said = flat(train_toy(*settings, "trainer.max_steps=2") + train_toy(*settings, "trainer.max_steps=3"))
+    assert said.count("Base voice: naturalness 2.0") == 1
+    assert "Still improving: step 3 sounds better than step 2" in said
+    before = (run_dir / "voice_scores.json").read_text()
+    assert list(json.loads(before)["steps"]) == ["1", "2", "3"]
+
+    monkeypatch.setattr(judges, "Naturalness", lambda device: SimpleNamespace(score=lambda wave, rate: 3.25))
+    assert command("validate", f"--config-dir={TOY}", f"run_dir={run_dir}") == 0
+    assert re.search(r"validation/naturalness +3.25", capsys.readouterr().out)
+    assert (run_dir / "voice_scores.json").read_text() == before
+
+
+def test_a_voice_that_levels_off_on_little_speech_is_short_of_it(train_toy, monkeypatch):
+    monkeypatch.setattr(advice, "MANY_EPOCHS", 0.1)
+    assert "Short of speech" in train_toy(*SCORED, scripted([3, 3, 3]), "trainer.max_steps=3")
+
+
+def test_a_judges_fault_and_a_damaged_scoreboard_cost_no_step(train_toy, run_dir):
+    run_dir.mkdir()
+    (run_dir / "voice_scores.json").write_text("mine")
+    said = flat(train_toy(*SCORED, scripted(PEAKED, fault_at=2), "trainer.max_steps=3"))
+    assert said.count("no room for the judge") == 1
+    assert kept(run_dir) == [1, 3]
+    assert (run_dir / "voice_scores.json.1.damaged").read_text() == "mine"
+
+
+def test_a_signal_ends_a_scoring_at_once(train_toy, run_dir):
+    with pytest.raises(Stopped):
+        train_toy(*SCORED, scripted(PEAKED, signal_at=2))
+    assert list(json.loads((run_dir / "voice_scores.json").read_text())["steps"]) == ["1"]
+
+
+@pytest.mark.parametrize(("number", "samples"), [(signal.SIGINT, 3), (signal.SIGTERM, 0)])
+def test_ctrl_c_leaves_samples_and_a_schedulers_signal_only_saves(number, samples, train_toy, run_dir, monkeypatch):
+    monkeypatch.setattr(HummerObjective, "after_pass", lambda *_: signal.raise_signal(number))
+    with pytest.raises(Stopped):
+        train_toy("trainer.rehearse=false")
+    assert (kept(run_dir), len(list(run_dir.glob("samples/step_00000001/*.wav")))) == ([1], samples)
+
+
+@pytest.mark.parametrize(("minutes", "steps_between"), [(10, 1), (60, 1), (60, 200), (480, 20)])
+def test_scoring_keeps_to_its_share_is_spread_out_and_comes_at_the_end(minutes, steps_between, monkeypatch):
+    clock, steps, scored = SimpleNamespace(now=0.0), 1000, []
+    monkeypatch.setattr(allowance, "time", SimpleNamespace(time=lambda: clock.now))
+    allowed = Allowance(0, steps, None, 0.08)
+    for step in range(steps_between, steps + 1, steps_between):
+        clock.now += 60 * minutes * steps_between / steps
+        if allowed.allows(step, step == steps):
+            one_round = allowed.round or min(60, allowed.total(step, False) / allowance.FEWEST_ROUNDS)
+            with allowed.spending():
+                clock.now += one_round * (1 if scored else 3)  # at first with the recordings and the base voice
+            allowed.round = one_round
+            scored.append(step)
+    assert allowed.spent < 0.1 * clock.now
+    assert len(scored) >= 4
+    assert scored[-1] == steps
+    assert any(steps / 3 < step < 3 * steps / 4 for step in scored)
+
+
+def test_a_short_run_loads_no_judge_and_says_so(train_toy, monkeypatch):
+    monkeypatch.setattr(judges, "Naturalness", None)
+    said = flat(train_toy("trainer.rehearse=false", "trainer.max_steps=3"))
+    assert "too short to score its voice" in said
+    assert "Probably still improving" in said
+
+
+@pytest.mark.long
+def test_two_ranks_stop_together_on_the_leaders_verdict(train_toy, run_dir):
+    two = ["trainer={devices:2,validate_every_steps:1,schedule_steps:2}", "checkpoint.every_steps=100"]
+    train_toy(*SCORED, scripted(PEAKED), "scoring.patience=2", *two)
+    assert kept(run_dir) == [3, 5]
+    assert not (run_dir / "faults.jsonl").exists()
