@@ -67,7 +67,8 @@ def spoilt(tmp_path_factory):
 @pytest.mark.parametrize("decibels", [-60, -40])
 def test_the_noise_under_speech_is_measured_within_3_db(decibels):
     wave = speech(0)
-    assert measure_levels(wave + noise(len(wave), decibels), RATE).noise == pytest.approx(decibels, abs=3)
+    in_band = decibels + 10 * np.log10((8000 - 500) / (RATE / 2))
+    assert measure_levels(wave + noise(len(wave), decibels), RATE).noise == pytest.approx(in_band, abs=3)
 
 
 def test_hiss_silent_edges_and_a_quiet_clip_are_found_and_nothing_else(spoilt):

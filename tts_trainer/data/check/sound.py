@@ -9,7 +9,7 @@ from tts_trainer.data.check.findings import Findings
 from tts_trainer.data.settings import DataSettings
 
 _CLEAR_DB, _CLEAR_IF_SHORT_DB = 30, 24  # of speech above noise; with few gaps, the noise is overestimated
-_SHORT_SECONDS = 4
+_SHORT_SECONDS = 3
 _LONGEST_EDGE_SECONDS = 1.5
 _UNEVEN_DB = 10
 _FEWEST_FOR_A_LEVEL = 4
