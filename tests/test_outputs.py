@@ -93,8 +93,8 @@ def contents(root):
     return {file: file.readlink() if file.is_symlink() else file.is_file() and file.read_bytes() for file in files}
 
 
-def stand_in_for_onnx(voice, path, source):
-    for file in (path, path.with_name(f"{path.name}.json")):
+def stand_in_for_onnx(job):
+    for file in (job.path, job.path.with_name(f"{job.path.name}.json")):
         file.parent.mkdir(parents=True, exist_ok=True)
         file.unlink(missing_ok=True)
         file.write_text('{"phoneme_id_map": {"a": [1]}}')
@@ -112,7 +112,7 @@ def stand_in_for_onnx(voice, path, source):
 @example(folder="", stem="foreign", suffix=0)
 @example(folder="linked/", stem="voice", suffix=0)
 def test_no_file_that_was_there_is_lost(template, tmp_path, monkeypatch, name, folder, stem, suffix):
-    monkeypatch.setitem(formats.FORMATS, "piper", formats.Format(stand_in_for_onnx))
+    monkeypatch.setitem(formats.FORMATS, "piper", formats.FORMATS["piper"]._replace(write=stand_in_for_onnx))
     shutil.rmtree(root := tmp_path / "home", ignore_errors=True)
     monkeypatch.chdir(shutil.copytree(template, root / "world", symlinks=True))
     suffixes = SUFFIXES.get(name, [".json", ".html"])
@@ -193,7 +193,7 @@ def test_another_voice_is_kept_beside_its_replacement(world, capsys):
 def test_a_real_piper_export_is_recognised_when_it_is_written_again(tmp_path):
     for name in "ab":
         untrained_voice("vits_ms", ["size=tiny"], [name], "Hello.").save(tmp_path / name)
-    for name, files in ("a", 2), ("a", 2), ("b", 4):
+    for name, files in ("a", 4), ("a", 4), ("b", 8):
         assert command("export", f"voice={tmp_path / name}", f"out={tmp_path}/out/v.onnx") == 0
         assert len(list(tmp_path.glob("out/*"))) == files
     assert (tmp_path / "out/v.previous.onnx.json").exists()

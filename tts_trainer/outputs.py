@@ -58,14 +58,32 @@ def _report(name: str, title: bytes, json_start: bytes) -> Kind:
     return Kind(name, (".json", ".html"), files)
 
 
+def card_files(path: Path, is_folder: bool) -> dict[Path, Recognise]:
+    """An export's model card and its sample. A README that is no such card is left alone."""
+    is_card = _has(rb"\A(\xef\xbb\xbf)?---.*\ntts_trainer:")
+    if not is_folder:
+        return {path.with_suffix(".card.md"): is_card, path.with_suffix(".sample.wav"): is_synthesized}
+    readme = path / "README.md"
+    is_taken = os.path.lexists(readme) and not (readme.is_file() and is_card(readme))
+    return {path / "MODEL_CARD.md" if is_taken else readme: is_card, path / "sample.wav": is_synthesized}
+
+
 def _voice_files(folder: Path) -> dict[Path, Recognise]:
     description, weights = (folder / name for name in _VOICE_FILES)
-    return {description: _has(rb'"format_version".*"family"'), weights: lambda file: description.is_file()}
+    files = {description: _has(rb'"format_version".*"family"'), weights: lambda file: description.is_file()}
+    return files | card_files(folder, is_folder=True)
+
+
+def _sherpa_files(folder: Path) -> dict[Path, Recognise]:
+    tokens = folder / "tokens.txt"
+    files = dict.fromkeys([folder / "model.onnx", folder / "lexicon.txt"], lambda file: tokens.is_file())
+    return {tokens: _has(rb"\A(\S* +\d+\r?\n){2}"), **files, **card_files(folder, is_folder=True)}
 
 
 def _onnx_files(path: Path) -> dict[Path, Recognise]:
     tables = path.with_name(f"{path.name}.json")
-    return {tables: _has(rb'"(phoneme_id_map|tokenizer)":'), path: lambda file: tables.is_file()}
+    files = {tables: _has(rb'"(phoneme_id_map|tokenizer)":'), path: lambda file: tables.is_file()}
+    return files | card_files(path, is_folder=False)
 
 
 def _run_files(folder: Path) -> dict[Path, Recognise]:
@@ -84,6 +102,7 @@ CORPUS_REPORT = _report("a corpus report", b"Corpus report", rb'\A\{"accepted": 
 EVALUATION = _report("an evaluation report", b"Evaluation", rb'\A\{\s*"voice": [^\n]*\s*"overall": \{')
 ONNX_VOICE = Kind("an exported voice", (".onnx",), _onnx_files, lambda file: True)
 VOICE_FOLDER = Kind("a voice", (), _voice_files, lambda file: True)
+SHERPA_FOLDER = Kind("a voice for sherpa-onnx", (), _sherpa_files, lambda file: True)
 RUN = Kind("a run's report", (), _run_files)
 CACHE = Kind("a cache", (), lambda folder: {})
 
@@ -177,7 +196,7 @@ def _faults(output: Output, read: Sequence[tuple[str, Path]]) -> Iterator[str]:
     yield from _folder_faults(folder)
     if kind is RUN and (path / _VOICE_FILES[0]).exists() and not _has_checkpoints(path):
         yield "holds a voice, and a run needs a folder of its own"
-    if kind is VOICE_FOLDER and _is_run(path):
+    if kind in (VOICE_FOLDER, SHERPA_FOLDER) and _is_run(path):
         yield "is a run"
     files = kind.files(path)
     for place in files if kind.suffixes else [path]:

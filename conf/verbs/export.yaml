@@ -1,5 +1,13 @@
 # @package _global_
+# See docs/exporting.md.
 voice: null  # a run folder, a voice folder, a checkpoint or a published voice
-format: piper  # piper (VITS) and onnx (StyleTTS 2): FILE.onnx and FILE.onnx.json; voice: a folder of our own
+format: piper  # piper (VITS) and onnx (StyleTTS 2): FILE.onnx and FILE.onnx.json. sherpa (VITS) and voice: a folder
 out: null
+weights: fp32  # fp16 halves an ONNX file and int8 quarters it; the error is measured and printed
 allow: []  # classes of your own that the voice may name, in full, such as [toy.Hummer]
+
+# For the model card.
+license: null  # the hub's name for it, such as cc-by-4.0
+scores: null  # the JSON of `evaluate report=`
+text: null  # of the sample. null: a transcript that training held out
+speaker: null  # of the sample. null: the first

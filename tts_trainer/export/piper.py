@@ -1,42 +1,31 @@
 """A VITS voice as the .onnx and .onnx.json pair that Piper's runtimes play."""
 
-import copy
 import json
 import logging
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-import torch
-from torch import Tensor, nn
+from babel import Locale
+from babel.core import get_global
 
 from tts_trainer.errors import UserError
-from tts_trainer.export.comparison import SAMPLES, largest_difference
 from tts_trainer.export.piper_phonemes import describe_agreement
-from tts_trainer.export.tracing import runner, trace
+from tts_trainer.export.vits import trace_vits
+from tts_trainer.export.weights import Weights
 from tts_trainer.files import atomic_write, write_text
 from tts_trainer.models.vits import Vits
 from tts_trainer.text import espeak
+from tts_trainer.text.languages import code_of, locale_of
 from tts_trainer.voice import Voice
 
 logger = logging.getLogger(__name__)
 
-OPSET = 15
-NOISE_OFF = (0.0, 1.0, 0.0)  # Piper's scales: noise, length, duration noise
+_PIPER_NAME = re.compile(r"(?P<family>[a-z]{2,3})_(?P<region>[A-Z]{2})-(?P<dataset>.+)-(?:x_low|low|medium|high)")
 
 
-class _Graph(nn.Module):
-    def __init__(self, model: Vits) -> None:
-        super().__init__()
-        self.model = model
-
-    def forward(self, tokens: Tensor, lengths: Tensor, scales: Tensor, speaker: Tensor | None = None) -> Tensor:
-        speaker = torch.zeros(1, dtype=torch.long) if speaker is None else speaker
-        return self.model(tokens, lengths, speaker, scales[0], scales[2], scales[1]).waves[:, None]
-
-
-def export_piper(voice: Voice, path: Path, texts: Sequence[str] = ()) -> float:
+def export_piper(voice: Voice, path: Path, texts: Sequence[str] = (), weights: Weights = "fp32") -> float:
     """Returns the largest difference from the model's samples, with the noise off.
 
     Logs the share of `texts`, or of stock phrases, that the installed runtime reads as the voice does.
@@ -48,36 +37,26 @@ def export_piper(voice: Voice, path: Path, texts: Sequence[str] = ()) -> float:
         )
     if "." in voice.tokenizer.frontend and any(len(symbol) > 1 for symbol in voice.tokenizer.symbols):
         raise UserError("Piper takes one character for a symbol, and this voice has longer ones. Use format=voice.")
-    graph, several = _Graph(copy.deepcopy(voice.model)).cpu().float().eval(), len(voice.speakers) > 1
-
-    def inputs(tokens: Tensor, speaker: int) -> dict[str, Tensor]:
-        named = {"input": tokens[None], "input_lengths": torch.tensor([len(tokens)]), "scales": torch.tensor(NOISE_OFF)}
-        return named | ({"sid": torch.tensor([speaker])} if several else {})
-
-    axes = {"input": {0: "batch", 1: "tokens"}, "input_lengths": {0: "batch"}, "output": {0: "batch", 3: "samples"}}
-    serialized = trace(graph, inputs(torch.zeros(21, dtype=torch.long), 0), axes, OPSET)
-    run = runner(serialized)
-
-    @torch.no_grad()
-    def original(tokens: Tensor, speaker: int) -> np.ndarray:
-        return graph(*inputs(tokens, speaker).values()).numpy()
-
-    difference = largest_difference(voice, original, lambda *text: run(inputs(*text)), SAMPLES)
+    traced = trace_vits(voice, weights, texts)
+    config = _config(voice, path.stem, traced.full_size)
     with atomic_write(path) as file:
-        file.write(serialized)
-    write_text(path.with_name(f"{path.name}.json"), json.dumps(_config(voice), indent=2, ensure_ascii=False) + "\n")
+        file.write(traced.serialized)
+    write_text(path.with_name(f"{path.name}.json"), json.dumps(config, indent=2, ensure_ascii=False) + "\n")
     logger.info("%s", describe_agreement(voice.tokenizer, texts))
-    return difference
+    return traced.difference
 
 
-def _config(voice: Voice) -> dict[str, Any]:
+def _config(voice: Voice, name: str, size: int) -> dict[str, Any]:
     tokenizer, options, speakers = voice.tokenizer, voice.description.synthesis, voice.speakers
     ids = {symbol: [row] for row, symbol in enumerate(tokenizer.symbols) if len(symbol) == 1}
     if tokenizer.frontend == "characters":  # Piper does not lower the case
         ids = {symbol.upper(): rows for symbol, rows in ids.items() if len(symbol.upper()) == 1} | ids
     in_espeak = tokenizer.frontend == "espeak"
+    named = _PIPER_NAME.fullmatch(name)
     return {
-        "audio": {"sample_rate": voice.sample_rate},
+        "dataset": named["dataset"] if named else name,
+        "audio": {"sample_rate": voice.sample_rate, "quality": _quality(voice.sample_rate, size)},
+        "language": _language(tokenizer.language, named),
         "espeak": {
             "voice": espeak.voice_file(tokenizer.language, tokenizer.espeak) if in_espeak else tokenizer.language
         },
@@ -89,4 +68,28 @@ def _config(voice: Voice) -> dict[str, Any]:
         "phoneme_map": {},
         "phoneme_id_map": ids,
         "speaker_id_map": {name: row for row, name in enumerate(speakers)} if len(speakers) > 1 else {},
+    }
+
+
+def _quality(sample_rate: int, size: int) -> str:
+    """Piper's grades tell a voice's rate and size. Its own files have about 28, 63, 63 and 114 MB."""
+    if sample_rate < 22_050:
+        return "low" if size > 40e6 else "x_low"
+    return "high" if size > 90e6 else "medium"
+
+
+def _language(language: str, named: re.Match[str] | None) -> dict[str, str]:
+    """The region is that in a name such as en_US-anna-medium, or else the language's usual one."""
+    if not (locale := locale_of(language)):
+        return {"code": code_of(language), "family": code_of(language)}
+    family = locale.language
+    region = locale.territory or get_global("likely_subtags").get(family, "_ZZ").rpartition("_")[2]
+    region = named["region"] if named and named["family"] == family else region
+    return {
+        "code": f"{family}_{region}",
+        "family": family,
+        "region": region,
+        "name_native": locale.get_language_name() or family,
+        "name_english": locale.get_language_name("en") or family,
+        "country_english": Locale("en").territories.get(region, region),
     }

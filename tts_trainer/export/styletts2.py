@@ -19,6 +19,7 @@ from torch.overrides import TorchFunctionMode
 from tts_trainer.errors import UserError
 from tts_trainer.export.comparison import SPECTRA, largest_difference
 from tts_trainer.export.tracing import runner, trace
+from tts_trainer.export.weights import Weights, with_weights
 from tts_trainer.files import atomic_write, write_text
 from tts_trainer.models.styletts2.model import DEFAULT_STEPS, Skill, StyleTts2
 from tts_trainer.voice import Voice
@@ -76,7 +77,7 @@ class _Graph(nn.Module):
             return model.speak_reading(tokens, text, style, scales[0], self.hiss)
 
 
-def export_styletts2(voice: Voice, path: Path) -> float:
+def export_styletts2(voice: Voice, path: Path, texts: Sequence[str] = (), weights: Weights = "fp32") -> float:
     """Returns the largest relative difference from the spectra of the model's own synthesis, with the same noise."""
     if not isinstance(voice.model, StyleTts2):
         raise UserError("format=onnx is for StyleTTS 2. Use format=piper for VITS, or format=voice for any voice.")
@@ -106,6 +107,7 @@ def export_styletts2(voice: Voice, path: Path) -> float:
     run = runner(serialized)
     exact = partial(original, dtype=torch.float64)  # iSTFTNet reads the source's angles, which jump at half a turn
     difference = largest_difference(voice, original, lambda *text: run(inputs(*text)), SPECTRA, exact)
+    serialized = with_weights(serialized, weights, voice, inputs, texts)
     tables = {
         "format_version": FORMAT_VERSION,
         "sample_rate": voice.sample_rate,

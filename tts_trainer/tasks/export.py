@@ -1,6 +1,7 @@
 """`export`: write a voice for another runtime, or as a small folder of our own."""
 
 import logging
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
@@ -9,11 +10,16 @@ from tts_trainer.build import parse
 from tts_trainer.console import working_on
 from tts_trainer.engine.launch.faults import disk_errors_explained
 from tts_trainer.errors import UserError, suggest
-from tts_trainer.export.formats import FORMATS
-from tts_trainer.outputs import ONNX_VOICE, VOICE_FOLDER, Output, check_outputs
+from tts_trainer.export.card import speak_sample, write_card
+from tts_trainer.export.formats import FORMATS, Job
+from tts_trainer.export.origin import find_origin, read_scores
+from tts_trainer.export.weights import Weights
+from tts_trainer.outputs import ONNX_VOICE, SHERPA_FOLDER, VOICE_FOLDER, Output, card_files, check_outputs
 from tts_trainer.voice import Voice
 
 logger = logging.getLogger(__name__)
+
+_FOLDERS = {"voice": VOICE_FOLDER, "sherpa": SHERPA_FOLDER}
 
 
 @dataclass
@@ -22,6 +28,17 @@ class Request:
     format: str
     out: str | None
     allow: list[str] = field(default_factory=list)
+    weights: Weights = "fp32"
+    license: str | None = None
+    scores: str | None = None
+    text: str | None = None
+    speaker: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.license is not None:
+            self.license = self.license.lower()
+            if not re.fullmatch(r"[a-z0-9][a-z0-9.+-]*", self.license):
+                raise ValueError(f"license={self.license} must be one of the hub's names, such as cc-by-4.0 or other")
 
 
 def export(config: Mapping[str, Any]) -> None:
@@ -30,11 +47,19 @@ def export(config: Mapping[str, Any]) -> None:
         raise UserError(f"There is no format {request.format!r}. {suggest(request.format, FORMATS)}")
     if request.voice is None or request.out is None:
         raise UserError("Say what to export and where to, such as voice=runs/mine format=piper out=mine.onnx.")
-    chosen = FORMATS[request.format]
-    out = Output("out", request.out, VOICE_FOLDER if chosen.is_folder else ONNX_VOICE)
+    chosen, out = FORMATS[request.format], Output("out", request.out, _FOLDERS.get(request.format, ONNX_VOICE))
     check_outputs(out, inputs={"voice": request.voice})
 
     with working_on("exporting"):
         voice = Voice.load(request.voice, allow=request.allow)
+        origin = find_origin(request.voice, voice.description.step)
+        facts = origin.facts | ({"license": request.license} if request.license else {})
+        if request.scores:
+            facts["scores"] = read_scores(request.scores, voice.description.step)
+        sample = speak_sample(voice, origin, request.text, request.speaker)
+        job, is_folder = Job(voice, out.path, origin.texts, request.weights), not out.kind.suffixes
+        card, audio = card_files(out.path, is_folder)
         with disk_errors_explained(), out.replacing() as path:
-            logger.info("%s", chosen.write(voice, path, request.voice))
+            logger.info("%s", chosen.write(job))
+            write_card(card, audio, path.name if is_folder else path.stem, voice, facts, sample, chosen.usage(job))
+        logger.info("Its model card is %s.", card)

@@ -71,6 +71,12 @@ def languages(build: str = "bundled") -> list[str]:
     return sorted(_voices(build))
 
 
+def data_folder(build: str = "bundled") -> Path:
+    path = ctypes.c_char_p()
+    _library(build).espeak_Info(ctypes.byref(path))
+    return Path(os.fsdecode(path.value or b""))
+
+
 def voice_file(language: str, build: str = "bundled") -> str:
     """Returns the name of a language's voice file, which is what Piper takes: `en` for `en-gb`."""
     name, plus, variant = language.partition("+")

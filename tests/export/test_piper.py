@@ -1,3 +1,6 @@
+import json
+import re
+
 import numpy as np
 import pytest
 from piper import PiperVoice, SynthesisConfig
@@ -5,7 +8,7 @@ from piper import PiperVoice, SynthesisConfig
 from tests.support import command, untrained_voice
 from tts_trainer import Voice
 from tts_trainer.errors import TrainerError
-from tts_trainer.export import piper
+from tts_trainer.export import piper, vits
 
 TEXT = "Hello, it's me!"
 
@@ -21,8 +24,37 @@ def test_piper_speaks_a_trained_voice_as_we_do(vits_run, tmp_path):
     assert command("export", f"voice={vits_run}", "format=piper", f"out={tmp_path / 'my voice.onnx'}") == 0
     ours = Voice.load(vits_run).synthesize(TEXT, "2", noise=0)
     np.testing.assert_allclose(piper_says(tmp_path / "my voice.onnx", "2"), ours, atol=1e-4)
+    config = json.loads((tmp_path / "my voice.onnx.json").read_text())
+    assert (config["dataset"], config["language"]["code"], config["audio"]["quality"]) == ("my voice", "en_US", "x_low")
+    assert "(my%20voice.sample.wav)" in (tmp_path / "my voice.card.md").read_text()
 
 
+@pytest.mark.parametrize(
+    ("language", "name", "code"),
+    [("de", "a", "de_DE"), ("pt", "a", "pt_PT"), ("pt-br", "a", "pt_BR"), ("cmn", "a", "zh_CN"), ("en", "a", "en_GB"),
+     ("en", "en_US-ann-medium", "en_US"), ("de", "en_US-ann-medium", "de_DE"), ("qya", "a", "qya")],
+)  # fmt: skip
+def test_the_language_has_the_code_that_home_assistant_uses(language, name, code):
+    assert piper._language(language, piper._PIPER_NAME.fullmatch(name))["code"] == code
+
+
+@pytest.mark.long
+@pytest.mark.parametrize(("weights", "share", "error"), [("fp16", 0.7, 0.01), ("int8", 0.5, 0.1)])
+def test_smaller_weights_play_in_piper_and_report_their_error(vits_run, tmp_path, caplog, weights, share, error):
+    caplog.set_level("INFO")
+    voice = Voice.load(vits_run)
+    piper.export_piper(voice, tmp_path / "small.onnx", [TEXT], weights)
+    size, full, distortion = map(
+        float, re.search(r"has (\S+) MB in place of (\S+)\. .* of (\S+) dB", caplog.text).groups()
+    )
+    assert (tmp_path / "small.onnx").stat().st_size / 1e6 == pytest.approx(size, abs=0.06)
+    assert size < share * full  # a quarter of so small a file is not weights
+    assert distortion < 1
+    ours = voice.synthesize(TEXT, "2", noise=0)
+    assert 0 < np.linalg.norm(piper_says(tmp_path / "small.onnx", "2") - ours) < error * np.linalg.norm(ours)
+
+
+@pytest.mark.long
 @pytest.mark.parametrize(
     ("recipe", "overrides", "speakers"),
     [
@@ -42,14 +74,14 @@ def test_other_parts_and_sizes_export(tmp_path, recipe, overrides, speakers):
 
 
 def test_an_export_that_differs_is_not_written(vits_run, tmp_path, monkeypatch):
-    trace = piper.trace
+    trace = vits.trace
 
     def stale(graph, *arguments):
         serialized = trace(graph, *arguments)
         graph.model.decoder.output.bias.data += 0.5
         return serialized
 
-    monkeypatch.setattr(piper, "trace", stale)
+    monkeypatch.setattr(vits, "trace", stale)
     with pytest.raises(TrainerError, match="discarded"):
         piper.export_piper(Voice.load(vits_run), tmp_path / "voice.onnx")
     assert not list(tmp_path.iterdir())

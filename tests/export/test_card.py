@@ -1,0 +1,121 @@
+import json
+import os
+import shutil
+import subprocess
+import sys
+import threading
+from hashlib import sha1
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import numpy as np
+import pytest
+import soundfile
+import yaml
+from huggingface_hub import ModelCard
+
+from tests.support import command
+from tts_trainer import Voice
+
+
+def export(voice, out, *words):
+    return command("export", f"voice={voice}", "format=voice", f"out={out}", *words)
+
+
+def scores_file(path, *results):
+    path.write_text(json.dumps({"checkpoints": results}))
+    return f"scores={path}"
+
+
+def test_the_card_tells_where_the_voice_came_from_and_gives_no_local_path(vits_run, spoken_corpus, tmp_path):
+    run = shutil.copytree(vits_run, tmp_path / "run")
+    config = yaml.safe_load((run / "config.yaml").read_text()) | {"init_from": "some-maker/voices/en/base.onnx"}
+    (run / "config.yaml").write_text(yaml.safe_dump(config))
+    best = {"voice": f"{run}/checkpoints/step_00000002.ckpt", "word_error_rate": 0.5}
+    last = {"voice": f"{run}/checkpoints/step_00000004.ckpt", "word_error_rate": 0.125, "pitch_error_cents": None}
+    scores = scores_file(tmp_path / "scores.json", best, last | {"recordings_word_error_rate": 0.02})
+    assert export(run, tmp_path / "anna", "license=CC-BY-4.0", scores, "text=Go on.", "speaker=2") == 0
+
+    card = ModelCard.load(tmp_path / "anna/README.md")
+    assert (card.data.license, card.data.language, card.data.base_model) == ("cc-by-4.0", ["en"], "some-maker/voices")
+    for fact in (f"{spoken_corpus.name}: 21 clips", "4 steps", "| WER | 12.5% | 2.0% |", "(sample.wav): Go on."):
+        assert fact in card.text
+    assert str(tmp_path.parent) not in card.content
+    sample = soundfile.read(tmp_path / "anna/sample.wav")[0]
+    np.testing.assert_allclose(sample, Voice.load(run).synthesize("Go on.", "2"), atol=1e-4)
+
+    assert export(tmp_path / "anna", tmp_path / "again") == 0
+    assert ModelCard.load(tmp_path / "again/README.md").data.to_dict() == card.data.to_dict()
+
+
+def test_a_card_shows_markup_as_text_and_leaves_a_users_readme_alone(vits_run, tmp_path):
+    (tmp_path / "README.md").write_text("mine")
+    assert export(vits_run, tmp_path, "text=Go <b>on</b> | [not](today)") == 0
+    card = ModelCard.load(tmp_path / "MODEL_CARD.md")
+    assert r"Go \<b\>on\</b\> \| \[not\](today)" in card.text
+    assert (card.data.license, (tmp_path / "README.md").read_text()) == ("unknown", "mine")
+
+
+def test_an_edited_card_is_kept_when_the_voice_is_exported_again(vits_run, tmp_path):
+    assert export(vits_run, tmp_path / "anna") == 0
+    card = tmp_path / "anna/README.md"
+    card.write_text(card.read_text() + "My notes.")
+    assert export(vits_run, tmp_path / "anna") == 0
+    assert (tmp_path / "anna.previous/README.md").read_text().endswith("My notes.")
+
+
+@pytest.mark.parametrize(
+    ("word", "message"),
+    [
+        ("license=All rights reserved", "such as cc-by-4.0"),
+        ("scores=missing.json", "evaluate report="),
+        ("scores=early.json", "no scores for step 4"),
+        ("speaker=zoe", "no speaker 'zoe'"),
+        ("weights=int8", "ONNX formats"),
+        ("weights=int4", "fp16"),
+    ],
+)
+def test_a_mistake_is_explained_and_nothing_is_written(vits_run, tmp_path, monkeypatch, capsys, word, message):
+    monkeypatch.chdir(tmp_path)
+    scores_file(tmp_path / "early.json", {"voice": "step_00000002.ckpt"})
+    assert export(vits_run, "anna", word) == 2
+    assert message in " ".join(capsys.readouterr().err.split())
+    assert not (tmp_path / "anna").exists()
+
+
+def hub_of(folder):
+    """A server on this machine that answers as the hub does for one repository."""
+    files, commit = {file.name: file.read_bytes() for file in folder.iterdir()}, "1" * 40
+    listing = [
+        {"type": "file", "path": name, "size": len(data), "oid": sha1(data).hexdigest()} for name, data in files.items()
+    ]
+    about = {"id": "anna/my-voice", "sha": commit, "siblings": [{"rfilename": name} for name in files]}
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            answer = json.dumps(listing if "/tree/" in self.path else about).encode()
+            body = files[self.path.rpartition("/")[2]] if "/resolve/" in self.path else answer
+            self.send_response(200)
+            self.send_header("X-Repo-Commit", commit)
+            self.send_header("ETag", f'"{sha1(body).hexdigest()}"')
+            self.send_header("Content-Length", str(len(body)))
+            self.end_headers()
+            return body
+
+        def do_GET(self):
+            self.wfile.write(self.do_HEAD())
+
+    return ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+
+
+@pytest.mark.long
+def test_a_voice_folder_on_a_hub_loads_by_its_name(vits_run, tmp_path):
+    assert export(vits_run, tmp_path / "uploaded", "text=Go on.") == 0
+    with hub_of(tmp_path / "uploaded") as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        own = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(tmp_path / "hub")}
+        plain = {key: value for key, value in os.environ.items() if not key.startswith("HF_")}
+        words = ["synthesize", "voice=anna/my-voice", "text=Go on.", "speaker=1", f"out={tmp_path}/said.wav"]
+        subprocess.run([sys.executable, "-m", "tts_trainer", *words], env=plain | own, check=True)
+        server.shutdown()
+    said, sample = (soundfile.read(tmp_path / name)[0] for name in ("said.wav", "uploaded/sample.wav"))
+    np.testing.assert_allclose(said, sample, atol=1e-3)

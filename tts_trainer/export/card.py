@@ -1,0 +1,118 @@
+"""An export's model card, in the Hugging Face hub's format, and its sample."""
+
+import logging
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any, NamedTuple
+from urllib.parse import quote
+
+import numpy as np
+import yaml
+
+from tts_trainer.audio.writing import write_pieces
+from tts_trainer.data.report.tally import duration, printable
+from tts_trainer.errors import UserError
+from tts_trainer.evaluation.report import COLUMNS
+from tts_trainer.export.origin import CARD_KEY, Origin
+from tts_trainer.export.texts import sample_text
+from tts_trainer.files import write_text
+from tts_trainer.text.languages import code_of, locale_of
+from tts_trainer.voice import Voice
+
+logger = logging.getLogger(__name__)
+
+UNKNOWN = "unknown"  # the hub's name for no licence
+MOST_SPEAKERS = 20
+_MARKDOWN = re.compile(r"[\\`*_\[\]<>|#!~&$]")
+
+
+class Sample(NamedTuple):
+    text: str
+    wave: np.ndarray
+
+
+def speak_sample(voice: Voice, origin: Origin, text: str | None, speaker: str | None) -> Sample | None:
+    """A voice that cannot say a text of our choosing is exported without a sample."""
+    chosen = text or sample_text(voice.tokenizer, origin.texts)
+    try:
+        return Sample(chosen, voice.synthesize(chosen, speaker or next(iter(voice.speakers), None)))
+    except UserError as error:
+        if text or speaker:
+            raise
+        logger.warning("The model card has no sample. %s", error)
+        return None
+
+
+def write_card(
+    card: Path, audio: Path, name: str, voice: Voice, facts: Mapping[str, Any], sample: Sample | None, usage: str
+) -> None:
+    """`facts` are those of an `Origin`, and `usage` is Markdown."""
+    facts = dict(facts)
+    licence, language = facts.pop("license", None) or UNKNOWN, voice.tokenizer.language
+    locale = locale_of(language)
+    metadata = {
+        "license": licence,
+        "language": [locale.language if locale else code_of(language)],
+        "pipeline_tag": "text-to-speech",
+        "tags": [CARD_KEY, voice.description.family],
+        **({"base_model": facts["base_model"]} if "base_model" in facts else {}),
+        CARD_KEY: facts,
+    }
+    sections = [
+        f"---\n{yaml.safe_dump(metadata, sort_keys=False, allow_unicode=True)}---",
+        f"# {_plain(name)}",
+        _table(("Voice", ""), _about(voice, facts)),
+    ]
+    if sample:
+        write_pieces(audio, [sample.wave], voice.sample_rate)
+        sections += ["## Sample", f"[{_plain(audio.name)}]({quote(audio.name)}): {_plain(sample.text)}"]
+    else:
+        audio.unlink(missing_ok=True)
+    sections += ["## Scores", *_scores(facts), "## Use", usage, "## Licence"]
+    if licence == UNKNOWN:
+        sections.append("None has been chosen. Its maker can set `license` at the top of this file.")
+    else:
+        sections.append(f"{_plain(licence)}.")
+    sections.append("The terms of the recordings and of any base voice apply too.")
+    write_text(card, "\n\n".join(sections) + "\n")
+
+
+def _about(voice: Voice, facts: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
+    tokenizer, speakers, description = voice.tokenizer, voice.speakers, voice.description
+    yield "Model", f"{description.family}, {voice.sample_rate:,} Hz"
+    yield "Language", f"{tokenizer.language}, read by {tokenizer.phonemizer or tokenizer.frontend}"
+    more = f" and {len(speakers) - MOST_SPEAKERS:,} more" if len(speakers) > MOST_SPEAKERS else ""
+    yield "Speakers", ", ".join(speakers[:MOST_SPEAKERS]) + more
+    if "corpus" in facts:
+        yield "Corpus", f"{facts['corpus']}: {facts['clips']:,} clips, {duration(facts['seconds'])}"
+        yield "Training", f"{description.step:,} steps of the recipe {facts['recipe']}"
+    else:
+        yield "Corpus", "Not recorded"
+    yield "Base voice", facts.get("base_voice", "None")
+
+
+def _scores(facts: Mapping[str, Any]) -> Iterator[str]:
+    if scores := facts.get("scores"):
+        yield "From `evaluate`, which gives the same figure for the recordings where there is one."
+        rows = [
+            (heading, form.format(scores[key]), form.format(scores[twin]) if twin in scores else "")
+            for key, (heading, form) in COLUMNS.items()
+            if key in scores and not key.startswith("recordings_")
+            for twin in [f"recordings_{key}"]
+        ]
+        yield _table(("Figure", "Voice", "Recordings"), rows)
+    if validation := facts.get("validation"):
+        yield "On the clips held out in training: " + ", ".join(f"{k} {v:.3f}" for k, v in validation.items()) + "."
+    if not scores and not validation:
+        yield "None were given."
+
+
+def _table(header: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> str:
+    lines = [header, ["---"] * len(header), *(map(_plain, row) for row in rows)]
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
+
+
+def _plain(text: object) -> str:
+    """Returns Markdown that shows a text as it is."""
+    return _MARKDOWN.sub(r"\\\g<0>", printable(" ".join(str(text).split())))

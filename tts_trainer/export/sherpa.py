@@ -1,0 +1,155 @@
+"""A VITS voice as the folder that sherpa-onnx plays.
+
+Its version 1 reads text with espeak-ng, and version 2 with a lexicon, so the folder serves both. Neither frames and
+spaces the symbols quite as training does, so the graph takes the bare symbols and does that itself.
+"""
+
+import logging
+import shutil
+import unicodedata
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from tts_trainer.errors import UserError
+from tts_trainer.export.sherpa_lexicon import SPACE, lexicon_of
+from tts_trainer.export.tracing import trace
+from tts_trainer.export.vits import OPSET, trace_vits
+from tts_trainer.export.weights import Weights
+from tts_trainer.files import atomic_write, write_text
+from tts_trainer.install import require_extra
+from tts_trainer.models.vits import Vits
+from tts_trainer.text import espeak
+from tts_trainer.text.languages import code_of
+from tts_trainer.text.marks import lower
+from tts_trainer.text.settings import PHONETIC
+from tts_trainer.text.tokenizer import PAD, Tokenizer
+from tts_trainer.voice import Voice
+
+logger = logging.getLogger(__name__)
+
+NOTHING = -1
+
+
+class _Retokenize(nn.Module):
+    """From the ids in tokens.txt, which are the voice's own and some more, to the tokens of one sentence."""
+
+    expansions: Tensor  # [ids, most symbols], filled up with NOTHING
+
+    def __init__(self, tokenizer: Tokenizer) -> None:
+        super().__init__()
+        known = {symbol: row for row, symbol in enumerate(tokenizer.symbols) if row >= len(tokenizer.reserved)}
+        self.space = known.get(" ", NOTHING)
+        rows = [[row] if row >= len(tokenizer.reserved) else [] for row in range(len(tokenizer.symbols))]
+        self.ids = {symbol: row for symbol, row in known.items() if symbol == " " or len(symbol.strip()) == 1}
+        if tokenizer.frontend in PHONETIC:  # the lexicon of sherpa-onnx 2 puts no space after these
+            for mark in known.keys() & set(",;:"):
+                rows[known[mark]].append(self.space)
+        if tokenizer.frontend != "espeak":  # sherpa-onnx neither decomposes letters nor lowers any but ASCII's
+            for letter in filter(str.isalpha, map(chr, range(0x80, 0x10000))):
+                cased = lower(letter, tokenizer.language) if tokenizer.frontend == "characters" else letter
+                parts = tokenizer.spell(unicodedata.normalize("NFD", cased))
+                if parts != letter and all(part in known for part in parts):
+                    self.ids[letter] = len(rows)
+                    rows.append([known[part] for part in parts])
+        else:
+            self.ids |= {"_": PAD, "^": PAD, SPACE: known.get(" ", PAD)}  # its own padding, start and end
+        width = max(map(len, rows))
+        self.register_buffer("expansions", torch.tensor([row + [NOTHING] * (width - len(row)) for row in rows]))
+
+        symbol, row = next(iter(known.items()))
+        framed = tokenizer.ids([[symbol]])
+        self.blanks = len(tokenizer.ids([[symbol, symbol]])) - len(framed) - 1
+        self.start, self.end = framed[: framed.index(row)], framed[framed.index(row) + 1 + self.blanks :]
+
+    def forward(self, ids: Tensor) -> Tensor:
+        symbols = self.expansions[ids[0]].flatten()
+        symbols = symbols[symbols != NOTHING]
+        # Spaces stand singly, and only between other symbols.
+        sounding = (symbols != self.space).long()
+        after_one = torch.cat([sounding.new_zeros(1), sounding])[:-1] > 0
+        symbols = symbols[(sounding > 0) | (after_one & (sounding.cumsum(0) < sounding.sum()))]
+        body = torch.stack([symbols, *[torch.full_like(symbols, PAD)] * self.blanks], 1).flatten()
+        return torch.cat([body.new_tensor(self.start), body, body.new_tensor(self.end)])[None]
+
+
+def export_sherpa(voice: Voice, folder: Path, texts: Sequence[str] = (), weights: Weights = "fp32") -> float:
+    """Returns the largest difference from the model's samples, with the noise off.
+
+    The lexicon has the words of `texts`, beside the language's commonest.
+    """
+    tokenizer = voice.tokenizer
+    if not isinstance(voice.model, Vits):
+        raise UserError("format=sherpa is for VITS. Use format=onnx for StyleTTS 2, or format=voice for any voice.")
+    if "." in tokenizer.frontend and any(len(symbol) > 1 for symbol in tokenizer.symbols):
+        raise UserError(
+            "sherpa-onnx takes one character for a symbol, and this voice has longer ones. Use format=voice."
+        )
+    onnx, retokenize = require_extra("onnx", "sherpa"), _Retokenize(tokenizer)
+    lexicon = lexicon_of(tokenizer, texts) if tokenizer.frontend == "espeak" else None
+    traced = trace_vits(voice, weights, texts)
+    model = _preceded(traced.serialized, retokenize)
+    onnx.helper.set_model_props(model, {key: str(value) for key, value in _metadata(voice).items()})
+    with atomic_write(folder / "model.onnx") as file:
+        file.write(model.SerializeToString())
+    write_text(folder / "tokens.txt", "".join(f"{symbol} {row}\n" for symbol, row in retokenize.ids.items()))
+    if lexicon is None:
+        (folder / "lexicon.txt").unlink(missing_ok=True)
+    else:
+        write_text(folder / "lexicon.txt", lexicon)
+        _copy_espeak_data(tokenizer, folder / "espeak-ng-data")
+    if tokenizer.frontend not in ("espeak", "characters"):
+        logger.info(
+            "sherpa-onnx does not have the front end %s, so give it symbols in place of text: those of "
+            "voice.tokenizer.transcribe(text).sentences.",
+            tokenizer.frontend,
+        )
+    return traced.difference
+
+
+def _preceded(serialized: bytes, retokenize: nn.Module) -> Any:
+    """Returns the ONNX model with `retokenize` before it. Traced as one, the model would get a fixed length."""
+    onnx, axes = require_extra("onnx", "sherpa"), {"input": {1: "ids"}, "output": {1: "tokens"}}
+    first = onnx.load_from_string(trace(retokenize, {"input": torch.arange(4)[None]}, axes, OPSET))
+    first, model = (
+        onnx.compose.add_prefix_graph(first.graph, "text/", rename_inputs=False),
+        onnx.load_from_string(serialized),
+    )
+    renamed = {"input": "text/output", "input_lengths": "text/lengths"}
+    for node in model.graph.node:
+        node.input[:] = [renamed.get(name, name) for name in node.input]
+    lengths = onnx.helper.make_node("Shape", ["text/output"], ["text/lengths"], start=1)
+    for node in reversed([*first.node, lengths]):
+        model.graph.node.insert(0, node)
+    model.graph.initializer.extend(first.initializer)
+    return model
+
+
+def _metadata(voice: Voice) -> dict[str, object]:
+    tokenizer = voice.tokenizer
+    metadata = {
+        "model_type": "vits",
+        "comment": "piper",  # which chooses the graph's inputs
+        "language": tokenizer.language,
+        "sample_rate": voice.sample_rate,
+        "n_speakers": len(voice.speakers),
+    }
+    if tokenizer.frontend != "espeak":
+        return metadata | {"frontend": "characters"}
+    return metadata | {"has_espeak": 1, "voice": espeak.voice_file(tokenizer.language, tokenizer.espeak)}
+
+
+def _copy_espeak_data(tokenizer: Tokenizer, target: Path) -> None:
+    """Of the dictionaries, only the voice's and English, which any language falls back on."""
+    source = espeak.data_folder(tokenizer.espeak)
+    name = espeak.voice_file(tokenizer.language, tokenizer.espeak).partition("+")[0]
+    wanted = {"en", code_of(name), code_of(tokenizer.language)}
+    for file in source.glob("lang/**/*"):
+        if file.name.lower() == name and file.is_file():
+            lines = (line.split() for line in file.read_text(encoding="utf-8", errors="replace").splitlines())
+            wanted |= {code_of(words[1]) for words in lines if words[1:] and words[0] in ("dictionary", "language")}
+    unwanted = [file.name for file in source.glob("*_dict") if file.name.removesuffix("_dict") not in wanted]
+    shutil.copytree(source, target, ignore=shutil.ignore_patterns(*unwanted), dirs_exist_ok=True)
