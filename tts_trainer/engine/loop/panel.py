@@ -15,7 +15,7 @@ from tts_trainer.data.clips import Clip, Clips
 from tts_trainer.data.settings import full_path
 from tts_trainer.engine.state.run import Run
 from tts_trainer.engine.state.scoreboard import Scoreboard
-from tts_trainer.errors import UserError
+from tts_trainer.errors import TrainerError
 from tts_trainer.evaluation.judges import Judges
 from tts_trainer.evaluation.ratings import Rating, in_words
 from tts_trainer.evaluation.scoring import say
@@ -88,7 +88,7 @@ class Panel:
         try:
             voice = Voice.load(config.init_from, allow=[*config.allow, *targets_in(config.model)])
             ratings = [] if voice.model.reason_it_cannot_speak() else self.rate(voice)
-        except UserError as error:
+        except TrainerError as error:
             logger.warning("The base voice is not scored. %s", error)
             return []
         if ratings:
