@@ -7,11 +7,12 @@ import pytest
 import torch
 
 from tests.models.vits.batches import SMALL_PAPER, batch_of
-from tests.support import objective_of, untrained_voice
+from tests.support import objective_of, settings_of, untrained_voice
 from tts_trainer import Voice, load_config, train
 from tts_trainer.audio.pitch import track_pitch
 from tts_trainer.audio.spectra import AudioSettings, InverseStft
 from tts_trainer.contract import ShardContext
+from tts_trainer.engine.startup.inheritance import open_initial
 from tts_trainer.errors import ConfigError
 from tts_trainer.models.vits import HarmonicSource, IstftDecoder, filters
 from tts_trainer.nn import tiling
@@ -146,3 +147,10 @@ def test_a_subclass_that_takes_no_pitch_trains_on_the_predicted_one():
     assert objective.model.source.output.weight.grad.any()
     with pytest.raises(ConfigError, match="follows a harmonic source"):
         objective.model.synthesize(batch.tokens[0], 0, pitch=1.2)
+
+
+def test_an_inverse_stft_voice_without_a_source_is_fine_tuned_as_it_is(tmp_path):
+    narrow = ["size=tiny", "model.speaker_channels=8"]
+    untrained_voice("vits_ms", [*narrow, "excitation=none"], ["a"], TEXT).save(tmp_path)
+    config, _ = open_initial(settings_of("vits_ms", [*narrow, f"init_from={tmp_path}"]))
+    assert "source" not in config.model["decoder"]
