@@ -2,7 +2,12 @@
 defaults:
   - styletts2_ms
 
+model:
+  diffusion:
+    denoiser: {grown: true}  # a voice of one speaker can learn more
+
 objective:
+  recompute: true
   phases:
     aligner: 0
     acoustic: 0

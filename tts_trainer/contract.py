@@ -156,6 +156,7 @@ class Phase:
     part_settings: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # part -> lr, betas, weight_decay
     fresh_optimizers: bool = False
     recovers: Sequence[str] = ()  # prefixes of weights that `init_from` lacked: untrained until this phase has ended
+    steps: int | None = None  # in all phases or in none: a fixed length in place of the share. The last has no end
 
 
 class SpeechModel(nn.Module, ABC):
@@ -242,7 +243,14 @@ class Objective(nn.Module, ABC):
         return ()
 
     def optional_weights(self) -> Sequence[str]:
-        """Patterns for the names that `init_from` may lack, in a network whose other weights it has."""
+        """Patterns for the names that `init_from` may lack, in a network whose other weights it has.
+
+        A network that only training needs also starts fresh if such a weight has another shape there.
+        """
+        return ()
+
+    def notes_on_initial_weights(self) -> Sequence[str]:
+        """Returns labels for what `init_from` has just loaded. They are stored, and `note_fresh` gets them too."""
         return ()
 
     def note_fresh(self, names: Collection[str]) -> None:

@@ -16,6 +16,7 @@ model:
   _target_: tts_trainer.models.styletts2.StyleTts2
   filter_rate: 16000  # that the mel bands are laid out for; published weights need 16000 at any sample rate
   edge_samples: 5000  # of silence, added at each end of every clip
+  bridged_pitch: false  # carry pitch through short consonants, as published weights expect
   text_encoder:
     _target_: tts_trainer.models.styletts2.TextEncoder
     width: 512
@@ -46,6 +47,7 @@ model:
   diffusion:
     _target_: tts_trainer.models.styletts2.StyleDiffusion
     text_dropout: 0.1
+    log_levels: [-3.0, 1.0]  # the mean and the spread of the noise's logarithm in training
     denoiser:
       _target_: tts_trainer.models.styletts2.Denoiser
       style_width: ${model.acoustic_encoder.style_width}
@@ -74,7 +76,7 @@ objective:
     stage1: {}
     stage2:
       speaker_styles: {lr: 1.0e-2, weight_decay: 0}
-      plbert: {lr: 1.0e-4, betas: [0.9, 0.99], weight_decay: 0.01}  # 1e-5 suits a pretrained one
+      plbert: {lr: 1.0e-4, betas: [0.9, 0.99], weight_decay: 0.01}
       acoustic_encoder: {lr: 1.0e-5, betas: [0.0, 0.99]}
       decoder: ${.acoustic_encoder}
     finetune:
@@ -82,6 +84,7 @@ objective:
       plbert: {lr: 1.0e-5, betas: [0.9, 0.99], weight_decay: 0.01}
       acoustic_encoder: {betas: [0.0, 0.99]}
       decoder: ${.acoustic_encoder}
+  pretrained_plbert_lr: 1.0e-5  # at most, for a PL-BERT that init_from brings trained
   aligner:
     _target_: tts_trainer.models.styletts2.Aligner
     channels: 256

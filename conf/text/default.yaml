@@ -10,6 +10,7 @@ language: auto
 
 # The tokens around the symbols. piper: BOS PAD a PAD b PAD EOS for each sentence, which Piper's runtimes need.
 # blanks: 0 a 0 b 0, as in the original VITS. boundaries: 0 a b 0, as in StyleTTS 2.
+# styletts2, kokoro and misaki are boundaries with the punctuation and the symbols of those published models.
 convention: piper
 
 lexicon: null  # a file with a word, a tab and its IPA on each line; it is stored with the voice

@@ -129,3 +129,16 @@ def test_texts_that_nothing_could_use_are_refused(home):
         run(home, "styletts2_ms", "greek", f"data.extra_texts={home / 'greek.txt'}")
     with pytest.raises(ConfigError, match=r"No phase of this run learns from data\.extra_texts"):
         run(home, "styletts2_stage1", "unused", f"data.extra_texts={home / 'pair' / 'extra.txt'}")
+
+
+def test_a_voice_of_one_speaker_grows_more(home):
+    single = run(home, "styletts2", "single", "objective.adversary=null", corpus="solo", steps=6)
+    still = "+optimizer.overrides.diffusion.lr=0", "objective.adversary=null"
+    grown = Voice.load(run(home, "styletts2_finetune", "grown", f"init_from={single}", *still))
+    assert grown.speakers == ["ann", "bob"]
+    assert not np.array_equal(grown.synthesize("cab", "ann"), grown.synthesize("cab", "bob"))
+
+    text, noise = grown.model.read(torch.tensor([0, 2, 3, 0])), torch.randn(3, 1, 8)
+    before = Voice.load(single).model.diffusion
+    after = grown.model.diffusion.sample(noise, text._replace(reference=torch.randn(1, 8)), scale=before.data_scale)
+    torch.testing.assert_close(after, before.sample(noise, text))

@@ -22,14 +22,23 @@ class Inert:
         pass
 
 
+def _plain_dict(*factory: object) -> dict[Any, Any]:
+    return {}
+
+
 def read_torch_file(path: Path) -> dict[str, Any]:
+    return contents if isinstance(contents := load_tensors(path), dict) else {}
+
+
+def load_tensors(path: Path) -> Any:
+    """Returns a torch file's tensors and plain values. A `defaultdict` becomes a `dict`."""
     try:
         named = torch.serialization.get_unsafe_globals_in_checkpoint(path) if zipfile.is_zipfile(path) else []
-        with torch.serialization.safe_globals([(Inert, name) for name in named]):
-            contents = torch.load(path, map_location="cpu", weights_only=True)
+        stand_ins = [(_plain_dict if name == "collections.defaultdict" else Inert, name) for name in named]
+        with torch.serialization.safe_globals([*stand_ins]):
+            return torch.load(path, map_location="cpu", weights_only=True)
     except (RuntimeError, pickle.UnpicklingError, EOFError, ValueError, IndexError, KeyError) as error:
         raise DamagedCheckpoint(f"{path} is damaged, or does not load as tensors and plain values.") from error
-    return contents if isinstance(contents, dict) else {}
 
 
 def read_json(*candidates: Path) -> dict[str, Any]:

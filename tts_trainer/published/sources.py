@@ -4,6 +4,7 @@ import logging
 import re
 from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 from tts_trainer.checkpoint import FORMAT, DamagedCheckpoint
 from tts_trainer.errors import UserError
@@ -14,19 +15,19 @@ from tts_trainer.voice_files import DESCRIPTION_FILE, WEIGHTS_FILE, StoredVoice,
 
 logger = logging.getLogger(__name__)
 _FAMILIES = (styletts2, vits)  # VITS is last: it takes any other ONNX file for Piper's
-_HUB_ID = re.compile(r"(?:hf://)?([\w][\w.-]*/[\w.-]+)(?:/(.+))?")
+_HUB_ID = re.compile(r"(?:hf://)?(?:(dataset|space)s/)?([\w][\w.-]*/[\w.-]+)(?:@(refs/pr/\d+|[\w.-]+))?(?:/(.+))?")
 _WEIGHT_FILES = ("G_*.pth", "*.onnx", "*.ckpt", "*.pth")
 
 
 def open_voice(location: str, for_training: bool = False) -> StoredVoice:
-    """One of ours or a published one: a file, a folder, `owner/repository` or `owner/repository/file`.
+    """One of ours or a published one: a file, a folder, or `[datasets/]owner/repository[@revision][/file]`.
 
     `for_training`, a run folder gives its last checkpoint, which has the networks that only training needs.
     """
     path = user_path(location, "init_from" if for_training else "voice")
     try:
         if not path.exists() and (found := _HUB_ID.fullmatch(location)) and not Path(Path(location).parts[0]).exists():
-            path = _download(location, found[1], found[2])
+            path = _download(location, *found.groups())
         if for_training:
             path = latest_checkpoint(path) or path
         return _read_file(path) if path.is_file() else _read_folder(path)
@@ -52,6 +53,8 @@ def _read_file(path: Path) -> StoredVoice:
         return read_voice(path)
     if path.name in (WEIGHTS_FILE, "pytorch_model.bin"):
         return _read_folder(path.parent)
+    if voice := styletts2.read_pack(path):
+        return voice
     with path.open("rb") as file:
         is_onnx = file.read(1) == b"\x08"  # protobuf's tag for the first field of an ONNX model
     if is_onnx:
@@ -70,19 +73,23 @@ def _first(answers: Iterable[StoredVoice | None]) -> StoredVoice | None:
     return next(filter(None, answers), None)
 
 
-def _download(location: str, repository: str, file: str | None) -> Path:
+def _download(location: str, kind: str | None, repository: str, revision: str | None, file: str | None) -> Path:
     import huggingface_hub as hub
     from huggingface_hub.errors import EntryNotFoundError
 
     logger.info("%s is no path here, so it is fetched from Hugging Face.", location)
+    where: dict[str, Any] = {key: value for key, value in (("repo_type", kind), ("revision", revision)) if value}
     try:
         if file is None:
+            hub.snapshot_download(repository, allow_patterns=list(styletts2.NESTED_FILES), **where)
             wanted = ["*.json", "*.safetensors", "*.pth", "*.ckpt", "*.onnx", "pytorch_model.bin"]
-            return Path(hub.snapshot_download(repository, allow_patterns=wanted, ignore_patterns=["*/*"]))
-        path, folder = Path(hub.hf_hub_download(repository, file)), file.removesuffix(Path(file).name)
+            return Path(hub.snapshot_download(repository, allow_patterns=wanted, ignore_patterns=["*/*"], **where))
+        path, folder = Path(hub.hf_hub_download(repository, file, **where)), file.removesuffix(Path(file).name)
+        if patterns := styletts2.companions(file):
+            hub.snapshot_download(repository, allow_patterns=patterns, **where)
         for config in (f"{file}.json", f"{folder}config.json"):
             try:
-                hub.hf_hub_download(repository, config)
+                hub.hf_hub_download(repository, config, **where)
                 break
             except EntryNotFoundError:
                 continue  # the reader says so if it needs one

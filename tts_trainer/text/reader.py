@@ -3,7 +3,7 @@
 import sys
 import unicodedata
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, get_args
 
 import regex
@@ -11,7 +11,7 @@ import regex
 from tts_trainer.build import parse
 from tts_trainer.errors import ConfigError, DataError, suggest
 from tts_trainer.install import installed_version
-from tts_trainer.text import espeak, japanese, mandarin
+from tts_trainer.text import espeak, japanese, mandarin, punctuation
 from tts_trainer.text.frontends import (
     Reading,
     TextFrontend,
@@ -39,6 +39,7 @@ class Reader:
     def __init__(self, settings: TextSettings, lexicon: Mapping[str, str]) -> None:
         self.frontend, self.language, self.build = settings.frontend_name, settings.language, settings.espeak
         self.revision, self._options = int(settings.revision), settings.frontend_options
+        self._published = settings.convention if settings.convention in punctuation.CONVENTIONS else None
         self._lexicon, self._has_lexicon = Lexicon(lexicon), bool(lexicon)
 
     def read(self, text: str, language: str | None = None, *, markup: bool = False) -> Reading:
@@ -84,6 +85,7 @@ class Reader:
         if self.frontend not in get_args(Frontend) and version is None:
             return None
         libraries = [installed_version(name) for name in ("babel", "unicode-rbnf")]
+        libraries += [self._published] if self._published else []
         return self._frontend_for(language), self._options, language, self.revision, self.build, version, libraries
 
     def _frontend_for(self, language: str) -> str:
@@ -110,10 +112,14 @@ class Reader:
             return Reading(_characters(text, language, fixed, old), [], [])
         if frontend not in PHONETIC:
             return Reading(self._own_sentences(text, language, fixed), [], [])
-        if not old:
+        published = self._published if frontend == "espeak" else None  # its runtimes leave numbers to espeak-ng
+        if not old and not published:
             text = in_words(plain_letters(text), language)
             text = fixed.hold(with_stress(text, language, self.build) if frontend == "espeak" else text)
-        if frontend == "espeak":
+        if published:
+            read = partial(read_with_espeak, language=language, build=self.build, fixed=fixed, revision=1)
+            reading = punctuation.read_between_marks(text, language, published, read)
+        elif frontend == "espeak":
             reading = read_with_espeak(text, language, self.build, fixed, self.revision)
         elif frontend == "japanese":
             reading = japanese.read_japanese(text, fixed)

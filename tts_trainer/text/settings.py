@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args
 from tts_trainer.errors import ConfigError, suggest
 
 Frontend = Literal["espeak", "japanese", "mandarin", "characters", "phonemes"]
-Convention = Literal["piper", "blanks", "boundaries"]
+Convention = Literal["piper", "blanks", "boundaries", "styletts2", "kokoro", "misaki"]
 Build = Literal["bundled", "piper", "system"]
 
 AUTO = "auto"

@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 PAD, BOS, EOS = 0, 1, 2
 
 # The first rows of a table. They stand for padding and boundaries, so a text cannot use them.
-_RESERVED = {"piper": "_^$", "blanks": "_", "boundaries": "$"}
+_RESERVED = {"piper": "_^$", "blanks": "_", "boundaries": "$", "styletts2": "$", "kokoro": "$", "misaki": "$"}
 
 # Where an over-long sentence is cut, best first: after a clause, then after a word.
 _CUTS = (re.compile(r"[,;:—…]\s|[，、；：]"), re.compile(r"\s"))

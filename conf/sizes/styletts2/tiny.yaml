@@ -25,6 +25,7 @@ objective:
       plbert: {lr: 1.0e-3}
       acoustic_encoder: {lr: 5.0e-4}
       speaker_styles: {lr: 3.0e-2}
+  pretrained_plbert_lr: null
   aligner:
     channels: 64
     stages: 1

@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import pytest
 import torch
+from torchaudio.transforms import Resample
 
 from tests.models.styletts2.small import EVERY_PHASE, FRAME, PHASES, SMALL, batch_of
 from tests.support import objective_of, settings_of
@@ -11,7 +12,7 @@ from tts_trainer.engine.startup.setup import input_limits
 from tts_trainer.errors import ConfigError
 from tts_trainer.models import styletts2
 from tts_trainer.models.styletts2 import StyleTts2Objective
-from tts_trainer.models.styletts2.speech_lm import UNTRAINED_SIZES, SpeechLm
+from tts_trainer.models.styletts2.speech_lm import UNTRAINED_SIZES, SpeechLm, StaticResample
 
 STAGE_1 = {"mel", "speech_lm", "adversarial", "feature", "relative", "recognition", "monotonic"}
 PROSODY = {"mel", "speech_lm", "duration", "duration_logits", "pitch", "energy", "speaker_style"}
@@ -260,3 +261,22 @@ def test_the_discriminators_of_vits_serve_too():
 def test_finding_the_input_limits_loads_no_speech_lm(tmp_path):
     config = settings_of("styletts2_ms", [*SMALL, f"objective.adversary.speech_lm.source={tmp_path}"])  # it is empty
     assert input_limits(config).extra_texts
+
+
+def test_a_plbert_that_comes_trained_learns_at_the_lower_rate():
+    def rate():
+        objective.note_fresh(objective.notes_on_initial_weights())
+        return objective.phases()[-1].part_settings["plbert"]["lr"]
+
+    objective = objective_of("styletts2_ms", [*SMALL, "objective.pretrained_plbert_lr=1e-5"])
+    assert rate() == 1e-3
+    optimizer = torch.optim.AdamW(objective.model.plbert.parameters())
+    objective.model.read(torch.tensor([0, 1, 2])).text[..., 0].sum().backward()
+    optimizer.step()
+    assert rate() == 1e-5
+
+
+@pytest.mark.parametrize("rate", [8000, 22050, 24000])
+def test_the_speech_lm_hears_what_torchaudio_resamples(rate):
+    waves = torch.randn(2, 1001)
+    assert torch.equal(StaticResample(rate, 16000)(waves), Resample(rate, 16000)(waves))

@@ -44,7 +44,7 @@ class Beginning:
         fresh = load_initial_weights(objective, self.initial.weights, str(self.config.init_from))
         if unfinished := self._unfinished_recovery(objective, self.initial.run):
             logger.warning("init_from was stopped before the end of %s, which this run repeats.", ", ".join(unfinished))
-        return [*fresh, *unfinished]
+        return [*fresh, *unfinished, *objective.notes_on_initial_weights()]
 
     def release_weights(self) -> None:
         self.latest.contents, self.initial = {}, None

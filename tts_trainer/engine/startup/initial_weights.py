@@ -22,6 +22,7 @@ def load_initial_weights(objective: Objective, weights: Mapping[str, Tensor], so
     Tables may grow, whole networks may be new, and a class of the user's own may add weights.
     """
     own = objective.state_dict()
+    weights = _without_misfit_helpers(objective, own, weights)
     growing = {name for name, module in objective.named_modules() if isinstance(module, nn.Embedding | SymbolLogits)}
     tables = {key for key in own if key.rpartition(".")[0] in growing}
     shared = [key for key in own if key in weights]
@@ -56,6 +57,18 @@ def load_initial_weights(objective: Objective, weights: Mapping[str, Tensor], so
         if keys:
             logger.info("%s: %s", heading, _tally(keys))
     return fresh
+
+
+def _without_misfit_helpers(
+    objective: Objective, own: Mapping[str, Tensor], weights: Mapping[str, Tensor]
+) -> Mapping[str, Tensor]:
+    """Leaves out each optional, training-only network that was built otherwise in the source."""
+    patterns = [pattern for pattern in objective.optional_weights() if not pattern.startswith("model.")]
+    optional = [key for key in weights if any(fnmatchcase(key, pattern) for pattern in patterns)]
+    misfits = {_network(key) for key in optional if key not in own or own[key].shape != weights[key].shape}
+    for network in sorted(misfits):
+        logger.warning("The %s of init_from does not fit this run's, so it is left out.", network)
+    return {key: tensor for key, tensor in weights.items() if _network(key) not in misfits}
 
 
 def _is_users(part: nn.Module) -> bool:

@@ -20,6 +20,8 @@ class Timeline:
         for index, end in enumerate(ends[:-1], start=1):
             latest = steps - (len(phases) - index)
             self.starts.append(max(self.starts[-1] + 1, min(round(steps * end / ends[-1]), latest)))
+        if phases[0].steps is not None:  # a short run then ends before the later ones
+            self.starts = [0, *accumulate(phase.steps or 1 for phase in phases[:-1])]
 
     def phase_at(self, step: int) -> Phase:
         return self.phases[bisect_right(self.starts, step) - 1]

@@ -9,6 +9,8 @@ from tts_trainer.models.styletts2.discriminators import PeriodAndResolutionDiscr
 from tts_trainer.models.styletts2.features import MelLoss
 from tts_trainer.models.styletts2.filter_generator import FilterGenerator
 from tts_trainer.models.styletts2.generators import HifiGanGenerator, IstftGenerator
+from tts_trainer.models.styletts2.kokoro_model import Kokoro
+from tts_trainer.models.styletts2.kokoro_tuning.objective import KokoroObjective
 from tts_trainer.models.styletts2.model import StyleTts2
 from tts_trainer.models.styletts2.objective import StyleTts2Objective
 from tts_trainer.models.styletts2.plbert import PlBert
@@ -26,6 +28,8 @@ __all__ = [
     "FilterGenerator",
     "HifiGanGenerator",
     "IstftGenerator",
+    "Kokoro",
+    "KokoroObjective",
     "MaskedWordObjective",
     "MelLoss",
     "PeriodAndResolutionDiscriminators",

@@ -20,7 +20,7 @@ MOST_NORM_GROUPS = 65_535  # CUDA's limit on the second axis of a grid
 
 
 class Modulation(NamedTuple):
-    """What a style asks of one `AdaptiveInstanceNorm`. Each is [batch * channels]."""
+    """What a style asks of one norm: [batch * channels] of an instance norm, [batch, 1, channels] of a layer norm."""
 
     scale: Tensor
     shift: Tensor
@@ -60,8 +60,15 @@ class AdaptiveLayerNorm(nn.Module):
         self.affine = nn.Linear(style_width, 2 * channels)
 
     def forward(self, x: Tensor, style: Tensor) -> Tensor:
-        scale, shift = rearrange(self.affine(style), "b (two c) -> two b 1 c", two=2)
-        return (1 + scale) * F.layer_norm(x, [self.affine.out_features // 2]) + shift
+        return self.modulate(F.layer_norm(x, [self.affine.out_features // 2]), self.modulation(style))
+
+    def modulation(self, style: Tensor) -> Modulation:
+        scale, shift = rearrange(at_least_float32(self.affine(style)), "b (two c) -> two b 1 c", two=2)
+        return Modulation(1 + scale, shift)
+
+    @staticmethod
+    def modulate(normalised: Tensor, modulation: Modulation) -> Tensor:
+        return modulation.scale * normalised + modulation.shift
 
 
 class ConvBeforeNorm(nn.Conv1d):
@@ -191,6 +198,13 @@ class SnakeBlock(nn.Module):
             else:
                 x = unit(x, pair)
         return x
+
+
+def recompute_activations(network: nn.Module, recompute: bool) -> None:
+    """Tells each block within `network` whether to keep only its input for the backward pass."""
+    for block in network.modules():
+        if isinstance(block, SnakeBlock):
+            block.recompute = recompute
 
 
 class BidirectionalLstm(nn.Module):

@@ -5,6 +5,7 @@ where the original forgets to, so that guidance has a trained unconditional bran
 """
 
 import math
+from collections.abc import Sequence
 from itertools import pairwise
 
 import torch
@@ -13,7 +14,7 @@ from torch import Tensor, nn
 from tts_trainer.models.styletts2.denoiser import Condition, Denoiser
 
 HIGHEST_LEVEL, LOWEST_LEVEL, SCHEDULE_POWER = 3.0, 1e-4, 9
-LOG_LEVEL_MEAN, LOG_LEVEL_SPREAD = -3.0, 1.0  # in training
+LOG_LEVELS = LOG_LEVEL_MEAN, LOG_LEVEL_SPREAD = -3.0, 1.0  # in training
 INITIAL_DATA_SCALE, SMALLEST_DATA_SCALE = 0.2, 1e-4
 
 
@@ -33,9 +34,10 @@ class StyleDiffusion(nn.Module):
 
     data_scale: Tensor
 
-    def __init__(self, denoiser: Denoiser, text_dropout: float) -> None:
+    def __init__(self, denoiser: Denoiser, text_dropout: float, log_levels: Sequence[float] = LOG_LEVELS) -> None:
         super().__init__()
         self.denoiser, self.text_dropout = denoiser, text_dropout
+        self.log_level_mean, self.log_level_spread = log_levels
         self.register_buffer("data_scale", torch.tensor(INITIAL_DATA_SCALE))
 
     def denoise(
@@ -60,7 +62,7 @@ class StyleDiffusion(nn.Module):
 
     def draw_levels(self, count: int) -> Tensor:
         """Noise levels to train at, [count, 1]."""
-        return self.data_scale.new_empty(count, 1).normal_(LOG_LEVEL_MEAN, LOG_LEVEL_SPREAD).exp()
+        return self.data_scale.new_empty(count, 1).normal_(self.log_level_mean, self.log_level_spread).exp()
 
     def draw_noise(self, steps: int, count: int) -> Tensor:
         """What `sample` needs for `count` styles."""
@@ -68,7 +70,7 @@ class StyleDiffusion(nn.Module):
 
     def sample(self, noise: Tensor, condition: Condition, guidance: float = 1.0, scale: Tensor | None = None) -> Tensor:
         """Ancestral DPM-2: standard noise [steps, batch, joint_width] -> styles, in 2 * (steps - 1) network calls."""
-        data_scale = self.data_scale if scale is None else scale
+        data_scale, condition = self.data_scale if scale is None else scale, self.denoiser.prepare(condition)
 
         def slope(x: Tensor, level: float) -> Tensor:
             return (x - self.denoise(x, x.new_full((len(x), 1), level), condition, data_scale, guidance)) / level

@@ -115,7 +115,7 @@ class Forward:
     def diffusion_terms(self) -> Terms:
         """Both losses train PL-BERT too, and the second goes back through the whole sampler."""
         diffusion, target, scale = self.model.diffusion, self.styles.detach(), self.data_scale
-        condition = Condition(self.reading, self.shard.batch.token_lengths, self.reference)
+        condition = diffusion.denoiser.prepare(Condition(self.reading, self.shard.batch.token_lengths, self.reference))
         levels = diffusion.draw_levels(len(target))
         drawn = self.drawn if "sampler_steps" in self.drawn else draw_sampler_steps(self.rng)
         noise = diffusion.draw_noise(drawn["sampler_steps"], len(target))

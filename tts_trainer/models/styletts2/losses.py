@@ -69,9 +69,11 @@ def relative_loss(winner: Sequence[FeatureMaps], loser: Sequence[FeatureMaps]) -
 
     It punishes the scores at which `winner` leads by less than it usually does, and is zero if there are none.
     """
-    terms = []
+    squares, counts = [], []
     for winner_maps, loser_maps in zip(winner, loser, strict=True):
         leads = at_least_float32(winner_maps[-1]) - loser_maps[-1]
-        shortfalls = (leads.median() - leads).relu()
-        terms.append((shortfalls.square().sum() / (shortfalls > 0).sum().clamp(min=1)).clamp(max=RELATIVE_CAP))
-    return torch.stack(terms).sum()
+        is_median = leads == leads.detach().median()  # on a CPU, the backward of `median` reads a value on the host
+        shortfalls = ((leads * is_median).sum() / is_median.sum() - leads).relu()
+        squares.append(shortfalls.square().sum())
+        counts.append(shortfalls.count_nonzero())
+    return (torch.stack(squares) / torch.stack(counts).clamp(min=1)).clamp(max=RELATIVE_CAP).sum()

@@ -8,8 +8,7 @@ that is both boundary tokens and a reference with silent edges, so it needs none
 """
 
 import logging
-from collections.abc import Iterable, Iterator, Sequence
-from enum import IntEnum
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -18,15 +17,16 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 
 from tts_trainer.audio.spectra import AudioSettings
-from tts_trainer.contract import SpeechModel
 from tts_trainer.errors import ConfigError, DataError
 from tts_trainer.models.styletts2.decoder import Decoder
 from tts_trainer.models.styletts2.denoiser import Condition
 from tts_trainer.models.styletts2.diffusion import StyleDiffusion
 from tts_trainer.models.styletts2.features import MelFeatures
 from tts_trainer.models.styletts2.plbert import PlBert
-from tts_trainer.models.styletts2.predictor import ProsodyPredictor, expected_durations
+from tts_trainer.models.styletts2.predictor import ProsodyPredictor
 from tts_trainer.models.styletts2.style_encoder import StyleEncoder
+from tts_trainer.models.styletts2.synthesizer import Skill as Skill
+from tts_trainer.models.styletts2.synthesizer import Synthesizer
 from tts_trainer.models.styletts2.text_encoder import TextEncoder
 
 logger = logging.getLogger(__name__)
@@ -35,24 +35,14 @@ TRIM_DECIBELS = 30
 DEFAULT_ALPHA, DEFAULT_BETA, DEFAULT_STEPS, DEFAULT_CARRY = 0.3, 0.7, 5, 0.7
 
 
-class Skill(IntEnum):
-    """The last thing that the weights were trained for. Each rests on the one before."""
-
-    NONE = 0
-    ACOUSTICS = 1
-    PROSODY = 2
-    DIFFUSION = 3
-
-
 class Utterance(NamedTuple):
     wave: Tensor  # [samples]
     durations: Tensor  # [tokens], in frames
     style: Tensor  # [2 * style_width]
 
 
-class StyleTts2(SpeechModel):
-    skill: Tensor
-    fastest_speed = 1.0  # a token lasts at least a frame, and many last little more
+class StyleTts2(Synthesizer):
+    """With `bridged_pitch`, its networks know pitch as the original's pitch network gives it: see `pitch.py`."""
 
     def __init__(
         self,
@@ -67,6 +57,7 @@ class StyleTts2(SpeechModel):
         predictor: ProsodyPredictor,
         decoder: Decoder,
         diffusion: StyleDiffusion,
+        bridged_pitch: bool = False,
     ) -> None:
         super().__init__()
         denoiser = diffusion.denoiser
@@ -76,10 +67,11 @@ class StyleTts2(SpeechModel):
         _require_equal("plbert.width and the denoiser's text_width", plbert.width, denoiser.text_width)
         _require_equal("the max_tokens of plbert and of the denoiser", plbert.max_tokens, denoiser.max_tokens)
         _require_equal("the channels of both style encoders", acoustic_encoder.channels, prosodic_encoder.channels)
-        self.audio, self.edge_samples = audio, edge_samples
+        self.audio, self.edge_samples, self.bridged_pitch = audio, edge_samples, bridged_pitch
         self.frame_samples = 2 * audio.hop_length
         self.max_tokens = plbert.max_tokens
         self.multi_speaker = denoiser.multi_speaker
+        self._needs_anchor = denoiser.multi_speaker and not (denoiser.grown and speaker_count == 1)
         self.features = MelFeatures(audio, filter_rate)
         self.text_encoder = text_encoder
         self.acoustic_encoder = acoustic_encoder
@@ -93,13 +85,24 @@ class StyleTts2(SpeechModel):
         self.speaker_styles = nn.Embedding(speaker_count, 2 * predictor.style_width)  # learns the mean of their clips
         nn.init.zeros_(self.speaker_styles.weight)
 
+    @classmethod
+    def has_speaker_table(cls, config: Mapping[str, Any]) -> bool:
+        """A single speaker's row has no lasting name: a fine-tune gives it to the corpus's first speaker."""
+        return bool(config["diffusion"]["denoiser"].get("multi_speaker", True))
+
+    @classmethod
+    def adapt_inherited_config(cls, inherited: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
+        """A voice of one speaker grows more if the run says `grown`."""
+        if "diffusion" not in own:
+            raise ConfigError("init_from is a whole StyleTTS 2, and not Kokoro. Use recipe=styletts2_finetune.")
+        denoiser = dict(inherited["diffusion"]["denoiser"])
+        if own["diffusion"]["denoiser"].get("grown") and not denoiser.get("multi_speaker", True):
+            denoiser |= {"multi_speaker": True, "grown": True}
+        return {**inherited, "diffusion": {**inherited["diffusion"], "denoiser": denoiser}}
+
     def encode_style(self, mel: Tensor, lengths: Tensor | None = None) -> Tensor:
         """[batch, bands, mel frames] -> joint styles."""
         return torch.cat([self.acoustic_encoder(mel, lengths), self.prosodic_encoder(mel, lengths)], 1)
-
-    def speak(self, tokens: Tensor, style: Tensor, speed: float = 1.0, noise: float = 1.0) -> Tensor:
-        """[tokens] and a joint style [2 * style_width] -> [samples]."""
-        return self.speak_reading(tokens, self.read(tokens), style[None], speed, noise)
 
     def synthesize(self, tokens: Tensor, speaker: int, **options: Any) -> Tensor:
         """It takes the options of `synthesize_passage`."""
@@ -133,9 +136,8 @@ class StyleTts2(SpeechModel):
     ) -> Iterator[tuple[Tensor, Tensor]]:
         speed, noise = options.pop("speed", 1.0), options.pop("noise", 1.0)
         for tokens, text, style in self._styled(sentences, speaker, **options):
-            features, durations = self._predict(text, style, speed)
-            wave = self._decode(features, self.text_encoder(tokens[None], text.lengths), durations[0], style, noise)
-            yield wave, durations[0] * self.frame_samples
+            wave, durations = self.speak_timed(tokens, text, style, speed, noise)
+            yield wave, durations * self.frame_samples
 
     def _styled(
         self,
@@ -210,7 +212,7 @@ class StyleTts2(SpeechModel):
 
     def style_shares(self, alpha: float | None, beta: float | None, has_reference: bool) -> tuple[float, float]:
         """With the defaults filled in."""
-        defaults = (DEFAULT_ALPHA, DEFAULT_BETA) if self.multi_speaker or has_reference else (1.0, 1.0)
+        defaults = (DEFAULT_ALPHA, DEFAULT_BETA) if self._needs_anchor or has_reference else (1.0, 1.0)
         return defaults[0] if alpha is None else alpha, defaults[1] if beta is None else beta
 
     def reason_it_cannot_speak(self) -> str | None:
@@ -220,18 +222,6 @@ class StyleTts2(SpeechModel):
             "This voice has not begun its second stage, so it cannot speak from text. Let its run go on, or if that "
             "has finished, train recipe=styletts2_stage2 init_from=<that run's folder>"
         )
-
-    def read(self, tokens: Tensor) -> Condition:
-        """PL-BERT's reading of [tokens]."""
-        lengths = torch.ones_like(tokens).sum(0, keepdim=True)  # `len` would be a constant in an export
-        return Condition(self.plbert(tokens[None], lengths), lengths)
-
-    def speak_reading(
-        self, tokens: Tensor, text: Condition, style: Tensor, speed: float | Tensor, noise: float
-    ) -> Tensor:
-        """`speak`, for a text that has been `read`, and a style [1, 2 * style_width]."""
-        features, durations = self._predict(text, style, speed)
-        return self._decode(features, self.text_encoder(tokens[None], text.lengths), durations[0], style, noise)
 
     def style_of(self, wave: Tensor) -> Tensor:
         """The joint style [1, 2 * style_width] of a recording [samples], without the silence around it."""
@@ -265,17 +255,6 @@ class StyleTts2(SpeechModel):
                 logger.warning("Stage 2 has not met speaker number %d yet, so their style is a blank one.", speaker)
         shares = anchors.new_tensor([alpha, beta]).repeat_interleave(self.predictor.style_width)
         return anchors, shares, bool(self.skill >= Skill.DIFFUSION) and (alpha > 0 or beta > 0)
-
-    def _predict(self, text: Condition, styles: Tensor, speed: float | Tensor) -> tuple[Tensor, Tensor]:
-        """Returns the predictor's features, and whole frames [batch, tokens]."""
-        features, logits = self.predictor(self.plbert_projection(text.text), text.lengths, styles.chunk(2, dim=1)[1])
-        return features, (expected_durations(logits, text.lengths) / speed).round().clamp(min=1).long()
-
-    def _decode(self, features: Tensor, encoded: Tensor, durations: Tensor, style: Tensor, noise: float) -> Tensor:
-        """One sentence's wave, from the predictor's and the text encoder's [1, channels, tokens]."""
-        acoustic, prosodic = style.chunk(2, dim=1)
-        pitch, energy = self.predictor.contours(features.repeat_interleave(durations, dim=2), prosodic)
-        return self.decoder(encoded.repeat_interleave(durations, dim=2), pitch, energy, acoustic, noise)[0]
 
 
 def _require_share(name: str, share: float) -> None:

@@ -7,7 +7,7 @@ Departures from the original:
 - A network that is not learning has no dropout, and the mel loss has one weight throughout.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
@@ -19,14 +19,14 @@ from tts_trainer.models.styletts2 import adversary as second_pass
 from tts_trainer.models.styletts2.adversary import Adversary
 from tts_trainer.models.styletts2.aligner import Aligner
 from tts_trainer.models.styletts2.alignment_cache import AlignmentCache
-from tts_trainer.models.styletts2.blocks import NormThenSnake, SnakeBlock
+from tts_trainer.models.styletts2.blocks import NormThenSnake, recompute_activations
 from tts_trainer.models.styletts2.discriminators import draw_again
 from tts_trainer.models.styletts2.draws import Draws, Sampling, draw_shard
 from tts_trainer.models.styletts2.features import MelLoss, Stft
 from tts_trainer.models.styletts2.forward import Forward
 from tts_trainer.models.styletts2.losses import relative_loss
 from tts_trainer.models.styletts2.model import Skill, StyleTts2
-from tts_trainer.models.styletts2.phases import PLANS, PartSettings, Plan, schedule
+from tts_trainer.models.styletts2.phases import PLANS, PartSettings, Plan, schedule, with_rate_at_most
 from tts_trainer.models.styletts2.shard import Shard
 from tts_trainer.models.styletts2.speech_lm import UNTRAINED
 from tts_trainer.nn.discriminators import Discriminators
@@ -34,6 +34,7 @@ from tts_trainer.nn.losses import adversarial_loss, discriminator_loss
 from tts_trainer.nn.spectral_norm import advance_spectral_norms
 
 DATA_SCALE_RATE = 0.05  # how far the saved scale moves toward each step's
+PRETRAINED_PLBERT = "pretrained PL-BERT"
 # Only the draws and the adversarial pass read these.
 UNREAD_EXTRAS = ("reference_waves", "reference_lengths", "extra_tokens", "extra_token_lengths")
 
@@ -76,16 +77,15 @@ class StyleTts2Objective(Objective):
         weights: LossWeights,
         recompute: bool,
         cache_alignments: bool = False,
+        pretrained_plbert_lr: float | None = None,
     ) -> None:
         super().__init__(model)
         self.aligner, self.mel_loss, self.discriminators, self.adversary = aligner, mel_loss, discriminators, adversary
-        self.sampling, self.weights = sampling, weights
+        self.sampling, self.weights, self.pretrained_plbert_lr = sampling, weights, pretrained_plbert_lr
         self._alignments = AlignmentCache() if cache_alignments else None
         self._entered: str | None = None
         self.register_load_state_dict_post_hook(StyleTts2Objective._forget_alignments)
-        for block in model.decoder.modules():
-            if isinstance(block, SnakeBlock):
-                block.recompute = recompute
+        recompute_activations(model, recompute)
         self._phases = schedule(phases, stage_optimizers, list(self._parts()))
         longest_fft = max(module.fft_size for module in self.modules() if isinstance(module, Stft))
         self.min_frames = max(-(-model.acoustic_encoder.min_frames // 2), longest_fft // model.frame_samples + 1)
@@ -108,8 +108,8 @@ class StyleTts2Objective(Objective):
             references=model.multi_speaker,
             extra_texts=self._has_adversarial_pass(),
             pad_to_class=self.sampling.few_shapes,
-            speakers_advice="Use a multi-speaker recipe, such as recipe=styletts2_ms (with init_from, a voice of one "
-            "speaker stays one, whatever the recipe)",
+            speakers_advice="Use a multi-speaker recipe, such as recipe=styletts2_ms or, to give a voice of one "
+            "speaker more, recipe=styletts2_finetune",
         )
 
     def remarks(self, sample_lengths: Sequence[int]) -> Sequence[str]:
@@ -140,6 +140,17 @@ class StyleTts2Objective(Objective):
 
     def phases(self) -> Sequence[Phase]:
         return self._phases
+
+    def optional_weights(self) -> Sequence[str]:
+        """A head suits one speech LM. The denoiser of a single speaker has no layers for a reference."""
+        return ["adversary.head.*", "model.diffusion.denoiser.from_reference.*"]
+
+    def notes_on_initial_weights(self) -> Sequence[str]:
+        return [PRETRAINED_PLBERT] if self.model.plbert.widen.bias.any() else []  # it begins as zero
+
+    def note_fresh(self, names: Collection[str]) -> None:
+        if PRETRAINED_PLBERT in names and self.pretrained_plbert_lr is not None:
+            self._phases = [with_rate_at_most(phase, "plbert", self.pretrained_plbert_lr) for phase in self._phases]
 
     def passes(self, phase: str, step: int) -> Sequence[Pass]:
         plan = PLANS[phase]

@@ -1,7 +1,7 @@
 """Which networks each phase trains. The losses follow from that: see `objective.py`."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from tts_trainer.contract import Phase
@@ -54,12 +54,12 @@ def schedule(
 ) -> list[Phase]:
     """The phases that have a share of the run."""
     stages = list(dict.fromkeys(plan.stage for plan in PLANS.values()))
-    _require_known("phase", shares, list(PLANS))
-    _require_known("stage", stage_settings, stages)
+    require_known("phase", shares, list(PLANS))
+    require_known("stage", stage_settings, stages)
     for part_settings in stage_settings.values():
-        _require_known("part", part_settings, parts)
+        require_known("part", part_settings, parts)
         for settings in part_settings.values():
-            _require_known("optimiser setting", settings, OPTIMIZER_KEYS)
+            require_known("optimiser setting", settings, OPTIMIZER_KEYS)
     if min(shares.values(), default=0) < 0 or not any(shares.values()):
         raise ValueError("phases must give some phase a share above zero, and none a share below")
 
@@ -71,7 +71,12 @@ def schedule(
     return phases
 
 
-def _require_known(kind: str, given: Mapping[str, Any], known: Sequence[str]) -> None:
+def with_rate_at_most(phase: Phase, part: str, rate: float) -> Phase:
+    own = phase.part_settings.get(part, {})
+    return replace(phase, part_settings={**phase.part_settings, part: {**own, "lr": min(rate, own.get("lr", rate))}})
+
+
+def require_known(kind: str, given: Mapping[str, Any], known: Sequence[str]) -> None:
     for name in given:
         if name not in known:
             raise ValueError(f"there is no {kind} {name!r}. {suggest(name, known)}")

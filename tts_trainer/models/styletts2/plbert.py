@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tts_trainer.nn.layers import length_mask
+from tts_trainer.precision import autocast_type
 
 NORM_EPSILON = 1e-12
 INITIAL_SPREAD = 0.02
@@ -34,9 +35,15 @@ class AlbertLayer(nn.Module):
         )
         self.output_norm = nn.LayerNorm(width, NORM_EPSILON)
 
-    def forward(self, x: Tensor, mask: Tensor) -> Tensor:
-        x = self.attention_norm(x + self.mix(attend(self.query(x), self.key(x), self.value(x), self.heads, mask)))
-        return self.output_norm(x + self.feed_forward(x))
+    def forward(self, x: Tensor, mask: Tensor, repeats: int = 1) -> Tensor:
+        layers, half = (self.query, self.key, self.value), autocast_type(x.device)  # joined and cast once for all
+        weight = torch.cat([layer.weight for layer in layers]).to(dtype=half)
+        bias = torch.cat([layer.bias for layer in layers]).to(dtype=half)
+        for _ in range(repeats):
+            queries, keys, values = F.linear(x, weight, bias).chunk(3, dim=2)
+            x = self.attention_norm(x + self.mix(attend(queries, keys, values, self.heads, mask)))
+            x = self.output_norm(x + self.feed_forward(x))
+        return x
 
 
 class PlBert(nn.Module):
@@ -73,7 +80,4 @@ class PlBert(nn.Module):
             raise ValueError(f"PL-BERT reads at most {self.max_tokens} tokens, and this text has {count}. Split it.")
         positions = self.positions(torch.arange(count, device=tokens.device))
         x = self.widen(self.embedding_norm(self.embedding(tokens) + self.segments.weight[0] + positions))
-        mask = length_mask(lengths, count)
-        for _ in range(self.repeats):
-            x = self.layer(x, mask)
-        return x
+        return self.layer(x, length_mask(lengths, count), self.repeats)

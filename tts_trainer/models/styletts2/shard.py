@@ -10,6 +10,7 @@ from torch import Tensor
 from tts_trainer.contract import Batch
 from tts_trainer.models.styletts2.features import log_energy
 from tts_trainer.models.styletts2.model import StyleTts2
+from tts_trainer.models.styletts2.pitch import bridge_pitch
 from tts_trainer.nn.layers import crop, length_mask
 
 
@@ -46,18 +47,20 @@ class Shard:
     energy: Tensor  # [batch, 2 * frames]
     frame_lengths: Tensor  # [batch]
     host_frame_lengths: np.ndarray  # empty in a static pass, which may not read them
+    bridged_pitch: bool = False
 
     @classmethod
     def prepare(cls, batch: Batch, model: StyleTts2, static: bool = False) -> Self:
         frame_lengths = batch.sample_lengths // model.frame_samples
         mel = model.features(batch.waves)
         on_host = np.empty(0, np.int64) if static else batch.host.sample_lengths.numpy() // model.frame_samples
-        return cls(batch, masked_mel(mel, frame_lengths), log_energy(mel), frame_lengths, on_host)
+        return cls(batch, masked_mel(mel, frame_lengths), log_energy(mel), frame_lengths, on_host, model.bridged_pitch)
 
     @property
     def pitch(self) -> Tensor:
         """Hertz [batch, 2 * frames], zero where unvoiced."""
-        return self.batch.extras["pitch"][:, : self.mel.shape[2]]
+        tracked = self.batch.extras["pitch"][:, : self.mel.shape[2]]
+        return bridge_pitch(tracked, self.energy) if self.bridged_pitch else tracked
 
     def window(self, rng: np.random.Generator, most: int | None = None) -> Window:
         """A random window as long as the shortest clip allows, or of `most` frames if that is less."""

@@ -7,6 +7,7 @@ from typing import Any, Self
 import torch
 from einops import rearrange
 from torch import Tensor, nn
+from torch.nn import functional as F
 from torch.nn.utils.parametrizations import weight_norm
 from torchaudio.transforms import Resample
 
@@ -31,6 +32,17 @@ UNTRAINED_SIZES: dict[str, Any] = {
 }
 
 
+class StaticResample(Resample):
+    """torchaudio's filter, without the tensor in which it computes the length: a recorded pass may read no value."""
+
+    def forward(self, waveform: Tensor) -> Tensor:
+        if self.orig_freq == self.new_freq:
+            return waveform
+        stride, length = self.orig_freq // self.gcd, -(-waveform.shape[1] * self.new_freq // self.orig_freq)
+        phases = F.conv1d(F.pad(waveform[:, None], (self.width, self.width + stride)), self.kernel, stride=stride)
+        return rearrange(phases, "b phase t -> b (t phase)")[:, :length]
+
+
 class SpeechLm(nn.Module):
     """`source` is the hub id or folder of a model like WavLM, or "untrained" for a small random one.
 
@@ -44,7 +56,7 @@ class SpeechLm(nn.Module):
         if limits_only:
             return
         with torch.device("cpu"):
-            self.resample = Resample(audio.sample_rate, SAMPLE_RATE)
+            self.resample = StaticResample(audio.sample_rate, SAMPLE_RATE)
             self.network = _untrained() if source == UNTRAINED else _pretrained(source)
         self.channels = (self.network.config.num_hidden_layers + 1) * self.network.config.hidden_size
         self.requires_grad_(False).eval()

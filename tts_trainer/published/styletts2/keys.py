@@ -20,8 +20,7 @@ SYMBOLS = (
     "ɑɐɒæɓʙβɔɕçɗɖðʤəɘɚɛɜɝɞɟʄɡɠɢʛɦɧħɥʜɨɪʝɭɬɫɮʟɱɯɰŋɳɲɴøɵɸθœɶʘɹɺɾɻʀʁɽʂʃʈʧʉʊʋⱱʌɣɤʍχʎʏʑʐʒʔʡʕʢǀǁǂǃˈˌːˑʼʴʰʱʲʷˠˤ˞↓↑→↗↘'\u0329'ᵻ"
 )
 
-# An entry of the original's checkpoint -> its place in our objective. Its pitch network has none, and nor has its
-# speech LM's head, which suits that one speech LM alone.
+# An entry of the original's checkpoint -> its place in our objective. Its pitch network has none.
 PLACES = {
     "text_aligner": "aligner",
     "text_encoder": "model.text_encoder",
@@ -34,6 +33,7 @@ PLACES = {
     "diffusion": "model.diffusion",
     "mpd": "discriminators",
     "msd": "discriminators",
+    "wd": "adversary.head",
 }
 PERIODS = 5  # the discriminators by resolution follow those by period
 
@@ -186,7 +186,12 @@ def objective_weights(entries: Mapping[str, Mapping[str, Tensor]]) -> dict[str, 
 
 
 def trained_entries(checkpoint: Mapping[str, Any]) -> dict[str, Mapping[str, Tensor]]:
-    """The original saves every network from its first step. Its optimisers show which have yet to take one."""
+    """The original saves every network from its first step. Its optimisers show which have yet to take one.
+
+    Only a fine-tune steps both the text encoder and the predictor. Its idle networks were trained before it began.
+    """
     idle = {entry for entry, optimizer in checkpoint.get("optimizer") or () if not optimizer["state"]}
-    stage_2 = ("bert_encoder", "predictor", "predictor_encoder", "diffusion")  # PL-BERT comes pretrained
+    if idle.isdisjoint(("text_encoder", "predictor")):
+        return dict(checkpoint["net"])
+    stage_2 = ("bert_encoder", "predictor", "predictor_encoder", "diffusion", "wd")  # PL-BERT comes pretrained
     return {entry: weights for entry, weights in checkpoint["net"].items() if entry not in idle or entry not in stage_2}

@@ -1,0 +1,1 @@
+"""How Kokoro learns a new voice. Start reading at `stages.py`, then `objective.py`."""

@@ -1,0 +1,223 @@
+"""How Kokoro learns a new voice. `stages.py` says what learns when.
+
+Each speaker's style is learned directly, so no style encoder is needed. The decoder is given the recording's own
+durations, pitch and energy, and the predictor learns those. Nothing has dropout.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from tts_trainer.contract import Batch, InputLimits, Losses, Objective, Pass, Phase, ShardContext
+from tts_trainer.errors import ConfigError
+from tts_trainer.models.styletts2.blocks import recompute_activations
+from tts_trainer.models.styletts2.features import LOG_SPREAD, MelFeatures, MelLoss
+from tts_trainer.models.styletts2.kokoro_model import Kokoro
+from tts_trainer.models.styletts2.kokoro_tuning.aligner import LinearAligner
+from tts_trainer.models.styletts2.kokoro_tuning.clips import Clip, Mosaic, clips_of
+from tts_trainer.models.styletts2.kokoro_tuning.stages import TRAINS, model_parts, schedule
+from tts_trainer.models.styletts2.phases import PartSettings
+from tts_trainer.models.styletts2.pitch import is_quiet
+from tts_trainer.models.styletts2.predictor import expected_durations
+from tts_trainer.models.styletts2.synthesizer import Skill
+from tts_trainer.nn.alignment import durations_to_path
+from tts_trainer.nn.discriminators import Discriminators
+from tts_trainer.nn.losses import adversarial_loss, discriminator_loss
+from tts_trainer.precision import full_precision
+
+FILTER_RATE, EDGE_SECONDS = 16_000, 5000 / 24_000  # as in its training
+MEL_FLOOR = 0.0  # of the compressed mel: about 50 dB below speech. A room's noise is not worth learning
+POOLED_TOKENS = 5  # durations are compared as sums of so many, since the boundaries between them are uncertain
+Terms = dict[str, Tensor]
+
+
+@dataclass(frozen=True)
+class KokoroLossWeights:
+    mel: float
+    timbre: float
+    duration: float
+    pitch: float
+    energy: float
+    adversarial: float
+    feature: float
+
+
+class KokoroObjective(Objective):
+    """The generator decodes `pieces` of `piece_frames` mel frames, or for the discriminators one of `window_frames`."""
+
+    model: Kokoro
+    common: Tensor  # [2, style_width]: the model's common style when the run began
+
+    def __init__(
+        self,
+        model: Kokoro,
+        mel_loss: MelLoss,
+        discriminators: Discriminators | None,
+        phases: Mapping[str, int],
+        phase_optimizers: Mapping[str, PartSettings],
+        pieces: int,
+        piece_frames: int,
+        window_frames: int,
+        weights: KokoroLossWeights,
+        recompute: bool,
+    ) -> None:
+        super().__init__(model)
+        if not isinstance(model, Kokoro) or model.speaker_styles is None:
+            raise ValueError("it needs Kokoro in init_from. For a whole StyleTTS 2, use recipe=styletts2_finetune")
+        self.features = MelFeatures(model.audio, FILTER_RATE)
+        self.aligner = LinearAligner(model.text_encoder, model.audio.mel_bands)
+        self.mel_loss, self.discriminators, self.weights = mel_loss, discriminators, weights
+        self.mosaic_size, self.window_size = (pieces, piece_frames), (1, window_frames)
+        self.min_frames = max(mel.get_submodule("stft").fft_size for mel in mel_loss.mels) // model.frame_samples + 1
+        if min(pieces * piece_frames, window_frames) < 2 * self.min_frames or pieces < 1:
+            raise ValueError(f"pieces times piece_frames, and window_frames, must be at least {2 * self.min_frames}")
+        self.min_frames = max(self.min_frames, piece_frames)
+        self.register_buffer("common", torch.zeros(2, model.predictor.style_width))
+        self._before_step = torch.zeros(0)
+        recompute_activations(model, recompute)
+        self._phases = schedule(phases, phase_optimizers, [*(p for g in self.parameter_groups().values() for p in g)])
+
+    def limits(self) -> InputLimits:
+        audio = self.model.audio
+        return InputLimits(
+            audio.sample_rate,
+            self.model.frame_samples,
+            multi_speaker=True,
+            min_frames=self.min_frames,
+            max_tokens=self.model.max_tokens,
+            edge_samples=round(EDGE_SECONDS * audio.sample_rate),
+            pitch_hop=audio.hop_length,
+        )
+
+    def parameter_groups(self) -> Mapping[str, Mapping[str, nn.Module]]:
+        groups = {"generator": {"aligner": nn.ParameterList([self.aligner.collector]), **model_parts(self.model)}}
+        return groups | ({"discriminator": {"discriminators": self.discriminators}} if self.discriminators else {})
+
+    def phases(self) -> Sequence[Phase]:
+        return self._phases
+
+    def passes(self, phase: str, step: int) -> Sequence[Pass]:
+        if "aligner" in (trains := TRAINS[phase]):
+            compute = partial(self.recovery, generated=phase == "generated_speech")
+            return [Pass("recovery", compute, {"generator": trains}, self.aligner.fit)]
+        updates = {"generator": [part for part in trains if part != "discriminators"]}
+        if judged := "discriminators" in trains and self.discriminators is not None:
+            updates["discriminator"] = ["discriminators"]
+        return [Pass("main", partial(self.losses, judged=judged), updates)]
+
+    @torch.no_grad()
+    def begin_phase(self, phase: str) -> None:
+        if self.model.skill < Skill.PROSODY:
+            raise ConfigError("This recipe fine-tunes Kokoro. Set init_from to its file, or to a run that did so.")
+        if phase == self._phases[0].name:
+            self.aligner.restart(self.model.text_encoder)
+            self.common.copy_(self.model.common_style().view_as(self.common))
+            styles = self._style_table()
+            styles += ~styles.flatten(1).any(1)[:, None, None] * self.common  # a new speaker's is zero
+
+    def enter_phase(self, phase: str) -> None:
+        for module in self.modules():  # cuDNN's LSTM has no backward in evaluation mode
+            module.training = not isinstance(module, nn.Dropout)
+
+    def before_step(self, phase: str) -> None:
+        self._before_step = self._style_table().detach().clone()
+
+    @torch.no_grad()
+    def after_pass(self, name: str, statistics: Mapping[str, float]) -> None:
+        """Takes back a style's move along the common one. The networks never saw that vary, and it ruins the sound."""
+        styles = self._style_table()
+        styles -= self._multiples(styles - self._before_step) * self.common
+
+    def recovery(self, batch: Batch, context: ShardContext, generated: bool) -> Losses:
+        """Fits the aligner to the model's own reading of the shard's texts, or to the shard as it aligns it."""
+        model, collected = self.model, []
+        for clip in clips_of(batch, self.features):
+            with torch.no_grad():
+                if generated:
+                    wave, durations = model.speak_timed(clip.tokens, model.read(clip.tokens), self._style(clip), 1, 1)
+                    mel = self.features(wave[None])[0]
+                else:
+                    mel, durations = clip.mel, self.aligner(clip.tokens, clip.mel)
+            collected.append(self.aligner.collect(clip.tokens, mel, durations))
+        return Losses({"generator": {"aligner": torch.stack(collected).sum()}})
+
+    def losses(self, batch: Batch, context: ShardContext, judged: bool) -> Losses:
+        generator: Terms = defaultdict(lambda: batch.waves.new_zeros(()))
+        judges, share = [], 1 / context.totals.clips
+        for clip in clips_of(batch, self.features):
+            terms, fake, real = self._terms(clip, self.window_size if judged else self.mosaic_size, context.rng)
+            if judged and self.discriminators is not None:
+                real_maps, fake_maps = self.discriminators.compare(real[:, None], fake[:, None])
+                terms["adversarial"] = adversarial_loss(fake_maps)
+                terms["feature"] = self.discriminators.feature_loss(real_maps, fake_maps)
+                judges.append(share * discriminator_loss(real_maps, fake_maps))
+            for name, term in terms.items():
+                generator[name] = generator[name] + getattr(self.weights, name) * share * term
+        others = {"discriminator": {"discriminator": torch.stack(judges).sum()}} if judges else {}
+        return Losses({"generator": dict(generator), **others})
+
+    def validate(self, batch: Batch, context: ShardContext) -> Mapping[str, Tensor]:
+        each = [self._terms(clip, self.mosaic_size, context.rng)[0] for clip in clips_of(batch, self.features)]
+        return {name: torch.stack([terms[name] for terms in each]).sum() / context.totals.clips for name in each[0]}
+
+    def pictures(self, batch: Batch, context: ShardContext) -> Mapping[str, Tensor]:
+        clip = next(clips_of(batch, self.features))
+        path = durations_to_path(self.aligner(clip.tokens, clip.mel)[None], clip.mel.shape[1] // 2)
+        return {"alignment": path[0].T.float(), "spectrogram/recording": clip.mel}
+
+    def _terms(self, clip: Clip, size: tuple[int, int], rng: np.random.Generator) -> tuple[Terms, Tensor, Tensor]:
+        """Returns the unweighted losses, the decoded pieces and the recorded ones."""
+        model, durations = self.model, self.aligner(clip.tokens, clip.mel)
+        path = durations_to_path(durations[None], clip.mel.shape[1] // 2).mT.to(clip.mel.dtype)
+        (acoustic, prosodic), text = self._style(clip).chunk(2, dim=1), model.read(clip.tokens)
+        features, logits = model.predictor(model.plbert_projection(text.text), text.lengths, prosodic)
+        pitch, energy = model.predictor.contours(features @ path, prosodic)
+        # Where the clip is loud and has no pitch, it may be a consonant or a creak. The model's own guess stands.
+        heard = torch.where((clip.pitch > 0) | is_quiet(clip.energy), clip.pitch, pitch.detach())
+
+        encoded, generator = model.text_encoder(clip.tokens[None], text.lengths), model.decoder.generator
+        mosaic = Mosaic.draw(clip, *size, rng)
+        trunk = model.decoder.trunk(encoded @ path, heard, clip.energy, acoustic)
+        fake = mosaic.faded(generator(mosaic.of(trunk), generator.excite(mosaic.of(heard)), acoustic))
+        real = mosaic.faded(mosaic.of_wave(clip.wave, model.audio.hop_length))
+        errors = [_floored(mel(fake)) - _floored(mel(real)) for mel in self.mel_loss.mels]
+        terms = {
+            "mel": torch.stack([error.abs().mean() for error in errors]).mean(),
+            "timbre": torch.stack([error.mean(2).abs().mean() for error in errors]).mean(),
+            "duration": _duration_loss(expected_durations(logits, text.lengths), durations),
+            "pitch": F.smooth_l1_loss(pitch, heard),
+            "energy": F.smooth_l1_loss(energy, clip.energy),
+        }
+        return terms, fake, real
+
+    def _style(self, clip: Clip) -> Tensor:
+        """Returns the speaker's style [1, 2 * style_width], with no gradient along the common one."""
+        style = self._style_table()[clip.speaker]
+        style = (style - self._multiples(style - style.detach()) * self.common).flatten(1)
+        if self.model.length_styles is None:
+            return style
+        return style + self.model.length_styles(clip.speaker).view(-1, style.shape[1])[max(0, len(clip.tokens) - 3)]
+
+    def _style_table(self) -> Tensor:
+        return self.model.get_parameter("speaker_styles.weight").view(-1, *self.common.shape)
+
+    def _multiples(self, styles: Tensor) -> Tensor:
+        return (styles * self.common).sum(2, keepdim=True) / self.common.square().sum(1, keepdim=True).clamp(min=1e-6)
+
+
+def _floored(mel: Tensor) -> Tensor:
+    with full_precision(mel.device):
+        return F.softplus(mel - MEL_FLOOR, beta=LOG_SPREAD)
+
+
+def _duration_loss(predicted: Tensor, durations: Tensor) -> Tensor:
+    """Of the whole frames that synthesis would take. The tokens that hold the silent edges are left out."""
+    whole = predicted + (predicted.round().clamp(min=1) - predicted).detach()
+    errors = (whole - durations)[:, 1 : max(2, len(durations) - 3)]
+    return F.avg_pool1d(errors, min(POOLED_TOKENS, errors.shape[1]), stride=1).abs().mean()

@@ -1,0 +1,57 @@
+"""What each phase of Kokoro's fine-tune trains, from cheap to dear."""
+
+from collections.abc import Mapping, Sequence
+
+from torch import nn
+
+from tts_trainer.contract import Phase
+from tts_trainer.models.styletts2.kokoro_model import Kokoro, style_layers
+from tts_trainer.models.styletts2.phases import PartSettings, require_known
+
+ADAPTERS = ("speaker_styles", "decoder_adapters", "predictor_adapters")
+LAYERS = (*ADAPTERS, "trunk", "predictor")
+TRAINS = {  # in the order in which they run
+    "generated_speech": ("aligner",),
+    "recordings": ("aligner",),
+    "style": ("speaker_styles",),
+    "adapters": ADAPTERS,
+    "layers": LAYERS,
+    "discriminators": ("discriminators",),
+    "everything": (*LAYERS, "wave_generator", "text_encoder", "plbert", "discriminators"),
+}
+
+
+def model_parts(model: Kokoro) -> dict[str, nn.Module]:
+    """An adapter is the bias of a layer that reads the style: a free scale and shift for each channel of a norm."""
+    taken: set[nn.Parameter] = set()
+
+    def part(*parameters: nn.Parameter) -> nn.ParameterList:
+        own = [item for item in parameters if item not in taken]
+        taken.update(own)
+        return nn.ParameterList(own)
+
+    assert model.speaker_styles is not None
+    return {
+        "speaker_styles": model.speaker_styles,
+        "decoder_adapters": part(*(layer.bias for layer in style_layers(model.decoder))),
+        "predictor_adapters": part(*(layer.bias for layer in style_layers(model.predictor))),
+        "wave_generator": part(*model.decoder.generator.parameters()),
+        "trunk": part(*model.decoder.parameters()),
+        "predictor": part(*model.predictor.parameters()),
+        "text_encoder": model.text_encoder,
+        "plbert": nn.ModuleList([model.plbert, model.plbert_projection]),
+    }
+
+
+def schedule(steps: Mapping[str, int], settings: Mapping[str, PartSettings], parts: Sequence[str]) -> list[Phase]:
+    """Returns the phases that have steps. A part keeps its settings until a later phase gives it others."""
+    require_known("phase", {**steps, **settings}, list(TRAINS))
+    if min(steps.values(), default=0) < 0 or not steps.get("generated_speech"):
+        raise ValueError("phases must give generated_speech some steps, and no phase fewer than none")
+    phases, so_far = [], {}
+    for name, trains in TRAINS.items():
+        require_known("part", settings.get(name, {}), TRAINS["everything"])
+        so_far = {**so_far, **settings.get(name, {})}
+        if steps.get(name) and set(trains) & set(parts):
+            phases.append(Phase(name, steps[name], so_far, steps=steps[name]))
+    return phases
