@@ -1,0 +1,128 @@
+"""One recording's way to clips. What is slow to find is kept in a folder as it comes, so that it can resume."""
+
+import json
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import astuple, dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import soxr
+
+from tts_trainer.audio.containers import Container
+from tts_trainer.audio.repair import AudioFault, peak_of, to_mono
+from tts_trainer.data.cache import short_digest
+from tts_trainer.data.check.findings import quote
+from tts_trainer.errors import UserError
+from tts_trainer.files import atomic_write, write_text
+from tts_trainer.preparing.cutting import Clip, cut, windows_of
+from tts_trainer.preparing.hearing import Heard, Listener
+from tts_trainer.preparing.parts import Part, Unread, parts_as_heard, parts_by_times, parts_of_text
+from tts_trainer.preparing.pauses import FRAME_SECONDS, Phrase, find_phrases, measure_activity
+from tts_trainer.preparing.progress import clock, progress
+from tts_trainer.preparing.settings import WINDOW_SECONDS, PrepareSettings
+from tts_trainer.preparing.sources import Recording
+from tts_trainer.preparing.texts import read_cues
+
+WINDOWS_FOR_LANGUAGE = 3
+HEARD_PEAK = 0.9
+
+
+@dataclass
+class Result:
+    clips: list[Clip]
+    language: str
+    speech_seconds: float
+    kept_seconds: float  # of that speech
+    notes: list[str]
+
+
+@dataclass
+class Preparation:
+    recording: Recording
+    container: Container
+    folder: Path  # for this recording's contents alone
+    settings: PrepareSettings
+    listener: Callable[[], Listener]  # loads it, if anything is left to hear
+
+    def run(self) -> Result:
+        activity, damaged = self._activity()
+        if not (phrases := find_phrases(activity, self.settings.max_seconds)):
+            raise AudioFault("silent_audio", "No speech was found in it.")
+        language = self.settings.language or self._language(phrases)
+        parts, unread = self._parts(phrases, language)
+        clips = cut(parts, self.settings.min_seconds, self.settings.max_seconds)
+        for index, clip in enumerate(clips):
+            if any(clip.start <= time < clip.end for time in damaged):
+                clips[index] = replace(clip, doubt=1.0, note="The file is damaged here.", left_out=True)
+
+        notes = [f"Not read at {clock(time)}: {quote(text, 200)}" for time, text in unread]
+        if cause := self.container.breaks_off(activity.shape[1] * FRAME_SECONDS):
+            notes.insert(0, f"The file breaks off. {cause}")
+        speech = np.array([(phrase.start, phrase.end) for phrase in phrases])
+        kept = sum(np.diff(speech.clip(clip.start, clip.end)).sum() for clip in clips if not clip.left_out)
+        return Result(clips, language, float(np.diff(speech).sum()), float(kept), notes)
+
+    def _parts(self, phrases: Sequence[Phrase], language: str) -> tuple[list[Part], Unread]:
+        text, delay = self.recording.text, self.container.delay
+        cues = read_cues(text, language, self.settings.encoding) if text else []
+        if self.settings.recognizer:
+            spoken = parts_as_heard(phrases, self._hear(phrases, language), language)
+            return parts_of_text(spoken, cues, language) if cues else (spoken, [])
+        return parts_by_times(phrases, [replace(c, start=c.start - delay, end=c.end - delay) for c in cues], language)
+
+    def _activity(self) -> tuple[np.ndarray, Sequence[float]]:
+        path = self.folder / "activity.npz"
+        if not path.exists():
+            with progress(f"finding the pauses in {self.recording.path.name}", self.container.rough_seconds) as advance:
+                activity = measure_activity(self.container, advance)
+            with atomic_write(path) as file:
+                np.savez(file, activity=activity, damaged=self.container.damaged)
+        with np.load(path) as stored:
+            return stored["activity"], stored["damaged"].tolist()
+
+    def _language(self, phrases: Sequence[Phrase]) -> str:
+        path = self._path_for("language")
+        if not path.exists():
+            if not self.settings.recognizer or not self.listener().languages():
+                return "en"
+            windows = list(windows_of(phrases))
+            spread = windows[len(windows) // (2 * WINDOWS_FOR_LANGUAGE) :: -(-len(windows) // WINDOWS_FOR_LANGUAGE)]
+            write_text(path, Counter(map(self.listener().detect_language, self._waves(spread))).most_common(1)[0][0])
+        return path.read_text(encoding="utf-8")
+
+    def _hear(self, phrases: Sequence[Phrase], language: str) -> list[Heard]:
+        path, known = self._path_for("heard", language), {}
+        for line in path.read_bytes().splitlines() if path.exists() else ():
+            with suppress(ValueError):  # a line that an interruption cut short
+                window, heard = json.loads(line)
+                known[window] = [Heard(*item) for item in heard]
+        windows = {repr([astuple(phrase) for phrase in window]): window for window in windows_of(phrases)}
+        if waiting := {key: own for key, own in windows.items() if key not in known and _fits(own)}:
+            if not (listener := self.listener()).knows(language):
+                raise UserError(
+                    f"recognizer={self.settings.recognizer} does not know the language {language}. Name one that does, "
+                    "or give subtitles and recognizer=null."
+                )
+            what = f"listening to {self.recording.path.name}"
+            with progress(what, len(windows), len(windows) - len(waiting)) as advance, path.open("a") as file:
+                for (key, window), wave in zip(waiting.items(), self._waves(list(waiting.values())), strict=True):
+                    spans = [(phrase.start - window[0].lead, phrase.end - window[0].lead) for phrase in window]
+                    known[key] = listener.hear_phrases(wave, spans, language)
+                    print(f"\n{json.dumps([key, list(map(astuple, known[key]))])}", end="", file=file, flush=True)
+                    advance(1)
+        return [heard for key, window in windows.items() for heard in known.get(key, [Heard()] * len(window))]
+
+    def _waves(self, windows: Sequence[Sequence[Phrase]]) -> Iterator[np.ndarray]:
+        spans = ((window[0].lead, min(window[-1].tail, window[0].lead + WINDOW_SECONDS[1])) for window in windows)
+        for samples in self.container.stretches(spans):
+            wave = soxr.resample(to_mono(samples, {}), self.container.rate, self.listener().rate)
+            yield wave * np.float32(HEARD_PEAK / max(peak_of(wave), 1e-4))
+
+    def _path_for(self, kind: str, language: str = "") -> Path:
+        return self.folder / f"{kind}_{short_digest(f'{self.settings.recognizer} {language}'.encode())}"
+
+
+def _fits(window: Sequence[Phrase]) -> bool:
+    return window[-1].tail - window[0].lead <= WINDOW_SECONDS[1]
