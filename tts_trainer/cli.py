@@ -26,6 +26,7 @@ from tts_trainer.install import preload
 
 VERBS = {
     "train": "train a voice, or resume its run (the default)",
+    "prepare": "cut long recordings into a corpus, with their text or by a recogniser",
     "check": "report every fault in a corpus, without training",
     "validate": "give a run's validation figures, without training",
     "synthesize": "speak a text, or convert a recording",
@@ -60,6 +61,8 @@ main keys of train, check and validate:
   trainer.devices            GPUs, or CPU processes; also .num_nodes, .strategy, .precision
   checkpoint.every_steps     also .every_minutes, .keep
   optimizer.lr, seed, logger, callbacks, data.workers, trainer.max_time, report
+
+main keys of prepare: source, out, language, speaker, recognizer
 
 main keys of synthesize:
   voice, text, text_file, speaker, language, out, speed, noise, seed, source, source_speaker

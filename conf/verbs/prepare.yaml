@@ -1,8 +1,4 @@
 # @package _global_
-defaults:
-  - /recognizer  # recognizer=null trusts the times of subtitles
-  - _self_
-
 source: null  # a recording, or a folder of them; a .txt, .srt or .vtt of the same name gives the words
 out: null  # the corpus's folder; the same command resumes, and another source adds to it
 language: null  # such as de or pt-br; null lets the recogniser tell each recording's
@@ -11,4 +7,5 @@ speaker_folders: false  # whether each folder within source is a speaker
 min_seconds: 1.0
 max_seconds: 15.0
 encoding: null  # of the texts, such as cp1251. null: Unicode, or a guess that is printed
+recognizer: openai/whisper-small  # Whisper or a CTC model, as a Hugging Face id or a folder; null trusts subtitles
 device: auto

@@ -89,6 +89,7 @@ def test_another_source_adds_to_the_corpus_and_a_bad_file_is_reported(talks, cap
     (talks / "more/ben").mkdir(parents=True)
     record(talks / "more/ben/my talk.mp4", TEXTS[:1])
     (talks / "more/broken.mp3").write_text("<html>")
+    shutil.copy(talks / "my talk.srt", talks / "more/broken.srt")
     prepare()
     prepare("source=more", "speaker_folders=true")
     assert [row["speaker"] for row in rows_of(talks / "corpus")] == ["speaker"] * 4 + ["ben"]
@@ -127,7 +128,7 @@ def test_listening_resumes_after_an_interruption(talks, monkeypatch):
         ("source=absent.m4a", "neither a file nor a folder"),
         ("source=my talk.srt", "is a text"),
         ("source=other", "holds no recordings"),
-        ("source=other/metadata.csv", "Cannot use the recording"),
+        ("source=other/metadata.csv", "needs the recogniser"),
         ("max_seconds=60", "at most 24"),
         ("language=klingon", "klingon"),
     ],
@@ -156,6 +157,7 @@ def test_a_text_is_aligned_without_its_heading_and_without_a_remark(recorded, ta
 def test_the_language_is_told_and_listed(talks):
     record(talks / "my talk.mp4", ["Buenos días a todos los amigos de la ciudad.", "Muchas gracias por venir."], "es")
     (talks / "my talk.srt").unlink()
+    shutil.rmtree(talks / "corpus")
     prepare("recognizer=openai/whisper-tiny")
     assert {row["language"] for row in rows_of(talks / "corpus")} == {"es"}
     assert "gracias" in rows_of(talks / "corpus")[-1]["text"].lower()

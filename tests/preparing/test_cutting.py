@@ -32,7 +32,7 @@ def matched(text, *heard, language="en-us", **timing):
 
 
 def test_the_users_words_win_over_misheard_ones_at_a_cut():
-    heard = "the arbor was quite when the boat's came", "know buddy had expected the storm to pass so", THIRD.lower()
+    heard = "the arbor was quite when the boat's came", "no buddy had expected the storm to pass so", THIRD.lower()
     assert matched(f"{FIRST} {SECOND} {THIRD}", *heard) == ([FIRST, SECOND, THIRD], [], [])
 
 

@@ -13,10 +13,10 @@ import regex
 from tts_trainer.audio.containers import Container
 from tts_trainer.audio.io import write_audio
 from tts_trainer.audio.repair import peak_of, to_mono
-from tts_trainer.data.report.proofreading import ProofClip, write_proofreading_page
+from tts_trainer.data.report.proofreading import SAVED_LIST, ProofClip, write_proofreading_page
 from tts_trainer.files import write_text
 from tts_trainer.preparing.cutting import Clip
-from tts_trainer.preparing.layout import CLIPS, LIST, PAGE, PROOFREAD, WORK_FOLDER, was_edited
+from tts_trainer.preparing.layout import CLIPS, LIST, PAGE, WORK_FOLDER, was_edited
 from tts_trainer.preparing.progress import progress
 
 logger = logging.getLogger(__name__)
@@ -61,16 +61,18 @@ class PreparedCorpus:
         clips, before = [clip for entry in entries for clip in entry.clips], self.entries()
         listed, as_written = _as_csv([clip for clip in clips if not clip.dropped]), self.work / LIST
         if not ((self.path / LIST).exists() and as_written.exists() and as_written.read_bytes() == listed.encode()):
-            corrected = (self.path / PROOFREAD).exists() or was_edited(self.path / LIST)
+            corrected = (self.path / SAVED_LIST).exists() or was_edited(self.path / LIST)
             write_text(self.path / LIST, listed)
             write_text(as_written, listed)
-            if before and (self.path / PROOFREAD).exists():
-                logger.warning("Training reads %s, which lacks these changes. Save it again from the page.", PROOFREAD)
+            if before and (self.path / SAVED_LIST).exists():
+                logger.warning("Training reads %s, which lacks these changes. Save it again from the page.", SAVED_LIST)
             outdated = {clip.audio for entry in before for clip in entry.clips} - {clip.audio for clip in clips}
             for name in () if corrected else outdated:
                 (self.path / CLIPS / Path(name).name).unlink(missing_ok=True)
         write_proofreading_page(self.path / PAGE, clips, [*notes, *(note for entry in entries for note in entry.notes)])
-        write_text(self._index, json.dumps([vars(e) | {"clips": [clip._asdict() for clip in e.clips]} for e in entries]))
+        write_text(
+            self._index, json.dumps([vars(e) | {"clips": [clip._asdict() for clip in e.clips]} for e in entries])
+        )
 
 
 def _as_csv(clips: Sequence[ProofClip]) -> str:

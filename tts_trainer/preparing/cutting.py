@@ -13,7 +13,7 @@ from tts_trainer.preparing.words import Ending, letters_of, text_of
 
 # The search takes the cheapest set of clips. A cut at a sentence's end is a gain, and leaving out speech a last resort.
 CUT_COSTS = {Ending.SENTENCE: -1.5, Ending.CLAUSE: 2.0, Ending.NONE: 6.0}
-WITHIN_CUE_COST, UNSURE_CUT_COST, SHORT_CLIP_COST, LEAVING_OUT_COST = 50.0, 3.0, 2.0, 1000.0
+WITHIN_CUE_COST, UNSURE_CUT_COST, SHORT_CLIP_COST, LEAVING_OUT_COST = 50.0, 3.0, 0.6, 1000.0
 CLEAR_PAUSE, LONG_PAUSE, LONGEST_PAUSE, SHORT_CLIP = 0.25, 0.6, 2.0, 2.0  # seconds
 DOUBTFUL_DIFFERENCE, DOUBTFUL_CERTAINTY = 0.1, 0.5
 

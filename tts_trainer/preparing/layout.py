@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-LIST, PAGE, PROOFREAD, CLIPS = "metadata.csv", "proofread.html", "proofread.jsonl", "clips"
+LIST, PAGE, CLIPS = "metadata.csv", "proofread.html", "clips"
 WORK_FOLDER = ".prepare"  # what a later command resumes from, and the list as it was written
 
 
