@@ -11,6 +11,7 @@ from tts_trainer.errors import TrainerError, UserError
 from tts_trainer.export.piper import export_piper
 from tts_trainer.export.sherpa import export_sherpa
 from tts_trainer.export.styletts2 import export_styletts2
+from tts_trainer.export.vits import compared_by
 from tts_trainer.export.weights import Weights
 from tts_trainer.voice import Voice
 from tts_trainer.voice_files import DESCRIPTION_FILE, read_voice
@@ -29,7 +30,7 @@ class Format(NamedTuple):
 
 
 def _piper(job: Job) -> str:
-    return f"Wrote {job.path} and {job.path.name}.json. {_within('samples', export_piper(*job), job)}"
+    return f"Wrote {job.path} and {job.path.name}.json. {_within(compared_by(job.voice), export_piper(*job), job)}"
 
 
 def _piper_usage(job: Job) -> str:
@@ -37,7 +38,7 @@ def _piper_usage(job: Job) -> str:
 
 
 def _sherpa(job: Job) -> str:
-    return f"Wrote {job.path}. {_within('samples', export_sherpa(*job), job)}"
+    return f"Wrote {job.path}. {_within(compared_by(job.voice), export_sherpa(*job), job)}"
 
 
 def _sherpa_usage(job: Job) -> str:

@@ -26,7 +26,7 @@ _PIPER_NAME = re.compile(r"(?P<family>[a-z]{2,3})_(?P<region>[A-Z]{2})-(?P<datas
 
 
 def export_piper(voice: Voice, path: Path, texts: Sequence[str] = (), weights: Weights = "fp32") -> float:
-    """Returns the largest difference from the model's samples, with the noise off.
+    """Returns the largest difference from the model's samples, or with a source its spectra, with the noise off.
 
     Logs the share of `texts`, or of stock phrases, that the installed runtime reads as the voice does.
     """

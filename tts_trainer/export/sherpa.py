@@ -77,7 +77,7 @@ class _Retokenize(nn.Module):
 
 
 def export_sherpa(voice: Voice, folder: Path, texts: Sequence[str] = (), weights: Weights = "fp32") -> float:
-    """Returns the largest difference from the model's samples, with the noise off.
+    """Returns the largest difference from the model's samples, or with a source its spectra, with the noise off.
 
     The lexicon has the words of `texts`, beside the language's commonest.
     """
