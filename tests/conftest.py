@@ -10,6 +10,11 @@ from tts_trainer.audio.io import write_audio
 from tts_trainer.text import espeak
 
 
+def pytest_configure(config):
+    if config.option.markexpr == "long":  # a module of the second tier may also hold tests that are run on request
+        config.option.markexpr += " and not slow and not download"
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     """No test reads or fills the user's cache."""

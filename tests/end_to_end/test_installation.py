@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import soundfile
 
+pytestmark = pytest.mark.long
 ROOT = Path(__file__).parents[2]
 
 

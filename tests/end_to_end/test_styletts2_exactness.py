@@ -14,6 +14,7 @@ from tests.models.styletts2.small import PHASES, SMALL, write_corpus
 from tts_trainer import load_config, train
 from tts_trainer.checkpoint import read_checkpoint
 
+pytestmark = pytest.mark.long
 STEPS_OF = dict(zip(PHASES, [1, 1, 2, 2, 2, 3, 1, 1, 3], strict=True))
 STEPS = sum(STEPS_OF.values())
 

@@ -107,10 +107,10 @@ def test_peak_memory_sees_a_passing_tensor():
 
 
 def test_auto_is_measured_once_and_leaves_no_trace(train_toy, run_dir, tmp_path, monkeypatch):
-    assert "Chose batch.seconds=" in train_toy("batch.seconds=auto", "trainer={max_steps:4,schedule_steps:6}")
+    assert "Shards of" in train_toy("batch.seconds=auto", "trainer={max_steps:4,schedule_steps:6}")
     chosen = yaml.safe_load((run_dir / "config.yaml").read_text())["batch"]["seconds"]
     monkeypatch.setattr(sizing, "memory_within_reach", lambda *_: 1)  # as on a smaller machine
-    assert "Chose" not in train_toy("batch.seconds=auto")
+    assert "Shards of" not in train_toy("batch.seconds=auto")
     train_toy(f"run_dir={tmp_path / 'typed'}", f"batch.seconds={chosen}")
     torch.testing.assert_close(weights(run_dir), weights(tmp_path / "typed"), rtol=0, atol=0)
 

@@ -10,7 +10,7 @@ from tts_trainer.engine.devices import shared_sum
 from tts_trainer.engine.devices.cluster import Placement
 from tts_trainer.engine.devices.group import join_group
 
-pytestmark = pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="needs Linux")
+pytestmark = [pytest.mark.long, pytest.mark.skipif(not hasattr(os, "memfd_create"), reason="needs Linux")]
 SHAPES = [(), (3, 5), (0,), (700, 9), (1,), (256,)]
 
 
