@@ -95,6 +95,14 @@ def test_a_stored_config_runs_again_to_the_same_weights_or_with_a_new_length(toy
     assert stored("longer")["config"]["trainer"]["schedule_steps"] == 5
 
 
+@pytest.mark.parametrize(("folder", "cause"), [("", "is empty"), ("notes/x", "be made"), ("~nouser/x", "not exist")])
+def test_a_sweep_checks_its_folder_before_hydra_makes_it(toy, capsys, folder, cause):
+    Path("notes").write_text("Mine.")
+    assert command("--multirun", *toy, f"run_dir={folder}", "seed=1,2") == 2
+    assert cause in capsys.readouterr().err
+    assert [path.name for path in Path().iterdir()] == ["notes"]
+
+
 def test_a_sweep_leaves_a_run_for_each_job_and_resumes_them(toy):
     assert command("--multirun", *toy, "seed=1,2") == 0
     assert command("-m", *toy, "seed=range(1,3)", "trainer.max_steps=3") == 0

@@ -13,11 +13,13 @@ import torch
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from tests.data_layer.corpora import simple_corpus
+from tests.models.styletts2.small import SMALL
 from tests.support import NO_JUDGES, command, untrained_voice
 from tts_trainer import Voice
 from tts_trainer.audio.io import read_audio
 from tts_trainer.checkpoint import read_checkpoint, write_checkpoint
 from tts_trainer.errors import UserError
+from tts_trainer.models.styletts2.model import Skill
 from tts_trainer.models.vits import Vits
 from tts_trainer.nn import tiling
 from tts_trainer.nn.substitution import substituted
@@ -302,6 +304,17 @@ def test_timings_are_written_in_three_formats_and_change_no_sample(vits_run, voi
     )
     assert re.search(r"\n\n3\n00:01:0\d,\d{3} --> 00:01:0\d,\d{3}\nYes.\n\n$", (tmp_path / "t.srt").read_text())
     assert re.match(r"WEBVTT.*\n\n1\n00:00:00\.\d{3} --> .*\nGo\n\n2\n.*\n&lt;on&gt;", (tmp_path / "t.vtt").read_text())
+
+
+def test_styletts2_times_its_words_and_keeps_its_samples_and_its_pace():
+    text, words = "Go on. Yes.", []
+    voice = untrained_voice("styletts2_ms", SMALL, ["a"], text)
+    voice.model.skill.fill_(Skill.DIFFUSION)
+    wave = voice.synthesize(text, on_word=words.append)
+    assert np.array_equal(wave, voice.synthesize(text))
+    assert [word.word for word in words] == text.split()
+    assert 0 < words[1].end < words[2].start - 0.2 < words[2].end < len(wave) / voice.sample_rate
+    assert len(wave) / len(voice.synthesize(text, speed=4)) == pytest.approx(4, rel=0.01)
 
 
 def test_a_stop_leaves_the_times_of_what_was_spoken(vits_run, tmp_path, monkeypatch):

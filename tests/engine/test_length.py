@@ -56,6 +56,26 @@ def test_the_length_follows_the_corpus(start_toy):
     assert re.search(r"time +roughly [\d.]+ s", output)
 
 
+def test_the_first_command_repeated_keeps_the_length_that_it_chose(start_toy):
+    words = "trainer.max_epochs=0.5", "trainer.max_steps=7", "trainer.rehearse=false"
+    chosen = start_toy(*words)[0]["trainer"]["max_steps"]
+    config, output = start_toy(*words)
+    assert config["trainer"]["max_steps"] == chosen < 7
+    assert f"trainer.max_steps={chosen}, so it trains no more" in output
+    assert start_toy("trainer.max_steps=7")[0]["trainer"]["max_steps"] == 7
+
+
+def test_the_real_run_after_a_trial_resumes_by_its_own_command(start_toy, run_dir):
+    start_toy("trainer.max_steps=1", "trainer.rehearse=false")
+    full, recipe = run_dir.with_name("full"), run_dir / "config.yaml"
+    words = f"run_dir={full}", "trainer.max_epochs=1"
+    train(load_config(recipe, [*words, "trainer.max_time=0.001"]))
+    stopped = last_checkpoint(full)
+    assert stopped["global_step"] < stopped["config"]["trainer"]["max_steps"]
+    train(load_config(recipe, words))
+    assert last_checkpoint(full)["global_step"] == stopped["config"]["trainer"]["max_steps"]
+
+
 def test_a_budget_is_filled_by_the_speed_of_each_phase(start_toy, monkeypatch):
     """On a clock that only steps move: 0.1 s in the first phase, and 0.5 s in the second."""
     clock, step = SimpleNamespace(now=time.time()), Stepper.step

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
@@ -20,6 +21,7 @@ from omegaconf import DictConfig, OmegaConf
 from tts_trainer.config.compose import RECORD, FilePath, compose_run, load_with_hydra, own_hydra
 from tts_trainer.config.overrides import escaped
 from tts_trainer.errors import ConfigError
+from tts_trainer.files import user_path
 
 Task = Callable[[DictConfig], Any]
 Loader = Callable[[list[str]], DictConfig]
@@ -33,6 +35,12 @@ def sweep(task: Task, recipe: FilePath | None, overrides: Sequence[str], config_
         search_path = GlobalHydra.instance().config_loader().get_search_path()
         loader = _JobLoader(search_path, partial(load_with_hydra, recipe, config_dir=config_dir), fixed)
         master = loader.compose([first for first in swept.values() if first])
+        try:
+            _settled_folder(master).mkdir(parents=True, exist_ok=True)
+        except OSError as error:
+            raise ConfigError(
+                f"The sweep's folder {master.hydra.sweep.dir} cannot be made: {error.strerror}. Choose another run_dir."
+            ) from None
         callbacks = Callbacks(master)
         try:
             callbacks.on_multirun_start(config=master, config_name="train")
@@ -83,7 +91,15 @@ class _JobLoader(ConfigLoaderImpl):
                     f"The jobs {' '.join(other)} and {' '.join(sweep_overrides)} would share the folder "
                     f"{config.run_dir}. Give a plain run_dir, and each gets a folder within it."
                 )
+        _settled_folder(config)
         return config
+
+
+def _settled_folder(config: DictConfig) -> Path:
+    """Hydra would take an empty folder for the working one, and `~` for a name."""
+    folder = user_path(str(config.hydra.sweep.dir), "run_dir")
+    config.hydra.sweep.dir = escaped(str(folder))
+    return folder
 
 
 def _job(task: Task, config: DictConfig) -> Any:

@@ -35,7 +35,9 @@ def with_chosen_length(run: Run, began: float) -> tuple[Run, Pace | None]:
         steps = min(steps, _steps_within(run, pace, budget, max(run.group.gather(time.time() - began))))
 
     schedule_steps = steps if trainer.schedule_steps == "auto" else trainer.schedule_steps
-    config = replace(run.config, trainer=replace(trainer, max_steps=steps, schedule_steps=schedule_steps))
+    origin = replace(run.config.origin, replaced_steps=None if steps == trainer.max_steps else trainer.max_steps)
+    trainer = replace(trainer, max_steps=steps, schedule_steps=schedule_steps)
+    config = replace(run.config, trainer=trainer, origin=origin)
     stepper = build_stepper(config, run.stepper.replicas, run.group, schedule_steps)
     return replace(run, config=config, stepper=stepper), pace
 

@@ -60,9 +60,12 @@ def stated_by_user(config: TrainConfig, stored: Mapping[str, Any]) -> Callable[[
     sections = [name for name, option in origin.parts.items() if earlier.get("parts", {}).get(name) != option]
     sections += ARCHITECTURE if config.recipe != stored["recipe"] else ()
     inherited = INHERITED if stored["init_from"] and stored["size"] is None else ()
+    # The first command, repeated, keeps the length that it chose.
+    repeated = config.trainer.max_steps == earlier.get("replaced_steps")
+    chosen = ["trainer.max_steps"] if repeated and (origin.whole or any(map(origin.names, SPENT[:2]))) else []
 
     def is_stated(key: str) -> bool:
-        if within(key, ["init_from", *inherited]):
+        if within(key, ["init_from", *inherited, *chosen]):
             return False
         implied = (origin.whole or within(key, sections)) and key not in SPENT and (key in known or _may_change(key))
         return implied or within(key, named)
@@ -76,7 +79,8 @@ def with_stored(config: TrainConfig, stored: Mapping[str, Any]) -> TrainConfig:
     merged = parse(TrainConfig, _merged(_completed(stored), asked, is_stated))
     earlier = stored.get("origin", {})
     written = earlier.get("written") if config.origin.written is None else config.origin.written
-    origin = replace(config.origin, written=written, parts=earlier.get("parts", {}) | config.origin.parts)
+    parts = earlier.get("parts", {}) | config.origin.parts
+    origin = replace(config.origin, written=written, parts=parts, replaced_steps=earlier.get("replaced_steps"))
 
     today, unremarkable = dict(leaves(asked)), [*IGNORED, *INHERITED, *SPENT, "trainer.max_steps"]
     kept = [
@@ -110,6 +114,10 @@ def reconcile(config: TrainConfig, stored: Mapping[str, Any], finished: bool = F
         raise ConfigError(f"These settings cannot change within a run:{shown}{rest}\n{advice}")
     if finished and changes:
         logger.warning("The run is finished, so these changes train nothing: %s.", "; ".join(changes.values()))
+    elif finished:
+        logger.info(
+            "The run has reached its stored trainer.max_steps=%d, so it trains no more.", config.trainer.max_steps
+        )
     for change in () if finished else changes.values():
         logger.info("Changed since the checkpoint, and applied: %s", change)
 

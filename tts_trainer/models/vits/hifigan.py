@@ -29,7 +29,8 @@ class ResidualBlock(nn.Module):
 
     def forward(self, x: Tensor) -> Tensor:
         for unit, dilated in enumerate(self.dilated):
-            branch = dilated(F.leaky_relu_(x.clone(), SLOPE))  # in place, its backward keeps no second tensor
+            # In place on a copy, the backward keeps no second tensor.
+            branch = dilated(F.leaky_relu_(x.clone(), SLOPE) if x.requires_grad else F.leaky_relu(x, SLOPE))
             x = x + (self.plain[unit](F.leaky_relu_(branch, SLOPE)) if self.plain else branch)
         return x
 
