@@ -20,7 +20,7 @@ from tts_trainer.errors import escape_controls
 
 T = TypeVar("T")
 PACKAGE_LOGGER = logging.getLogger("tts_trainer")
-LONGEST_SILENCE_SECONDS = 8.0
+LONGEST_SILENCE_SECONDS = 7.0
 
 
 class _Output:
@@ -124,7 +124,7 @@ if sys.platform != "win32":  # a child gets no reminding thread, and must not ge
 
 @contextmanager
 def working_on(what: str) -> Iterator[Activity]:
-    """Within the block, prints "Still <what>" whenever nothing has been printed for eight seconds.
+    """Within the block, prints "Still <what>" whenever nothing has been printed for seven seconds.
 
     Blocks nest, and the innermost is named. The lines go where `show_messages` sends news, and not to the log.
     """

@@ -141,6 +141,7 @@ objective:
     speaker_style: 1
     speech_lm_adversarial: 1
 
+cpu_advice: Here, size=tiny learns a small vocabulary in minutes, and recipe=kokoro_finetune adapts a published voice.
 batch: {step_seconds: 128, seconds: auto}  # the paper's 16 clips
 trainer: {max_epochs: 320, max_steps: 400000}  # the phases' shares are then the paper's epochs
 optimizer: {lr: 1.0e-4, betas: [0.85, 0.99], weight_decay: 1.0e-4}

@@ -29,6 +29,7 @@ from tts_trainer.install import preload, require_torch_pair
 if TYPE_CHECKING:
     from lightning.pytorch import Callback
 
+logger = logging.getLogger(__name__)
 TRAINING = "tts_trainer.engine.startup.assembly"  # imported late: it is slow, and a supervisor may never need it
 LOADING = "loading torch and Lightning"
 LAUNCH_KEYS = ("accelerator", "devices", "num_nodes", "strategy", "max_restarts", "stall_seconds", "compile")
@@ -41,23 +42,27 @@ def run_training(settings: TrainConfig, callbacks: Sequence["Callback"] = (), as
     trainer = settings.trainer
     outer = outer_placement(trainer)
     placement = outer or Placement()
-    ranks = device_count(trainer) if outer is None and trainer.strategy == "ddp" else 1
-    if ranks > 1 and any(type(callback).__module__ == "__main__" for callback in callbacks):
-        raise ConfigError("Ranks cannot import a callback from your script. Move its class to a module of its own.")
     show_messages(logging.ERROR if placement.rank else logging.INFO)
 
     with disk_errors_explained(), ExitStack() as stack:
         if placement.rank == 0:
             stack.enter_context(folder.claimed())
             stack.enter_context(log_to(folder.log))
-        if ranks > 1 or (as_command and outer is None and trainer.max_restarts):
+        with working_on(LOADING):
+            ranks = device_count(trainer) if outer is None and trainer.strategy == "ddp" else 1
+            if ranks > 1:
+                _require_importable(callbacks)
+            if settings.cpu_advice and not _has_checkpoint(folder) and _trains_on_cpu(trainer):
+                logger.warning("This recipe is meant for a GPU, and the run is on a CPU. %s", settings.cpu_advice)
+            supervised = ranks > 1 or (as_command and outer is None and trainer.max_restarts > 0)
+            # CPU ranks would compete for the same cores to import the same modules, so they share ours.
+            fork = as_command and sys.platform == "linux" and _trains_on_cpu(trainer)
+            if fork or (as_command and not supervised):
+                preload(TRAINING)
+        if supervised:
             job = partial(_train_supervised, settings, began, callbacks, _script_with_classes(settings))
-            supervisor = Supervisor(job, ranks, trainer.stall_limit, fork=as_command and _ready_to_fork(trainer))
-            supervisor.run(trainer.max_restarts, record=folder.faults)
+            Supervisor(job, ranks, trainer.stall_limit, fork=fork).run(trainer.max_restarts, record=folder.faults)
         else:
-            if as_command:
-                with working_on(LOADING):
-                    preload(TRAINING)
             if as_command and placement.ranks > 1:
                 sys.excepthook = _exit_at_once
             _train_here(settings, placement, began, callbacks)
@@ -65,7 +70,7 @@ def run_training(settings: TrainConfig, callbacks: Sequence["Callback"] = (), as
 
 def _with_stored_launch(settings: TrainConfig, folder: RunFolder) -> TrainConfig:
     """These keys are needed before a rank has read the checkpoint, so they come from config.yaml."""
-    stored = stored_config(folder.config) if any(folder.checkpoints.glob("*.ckpt")) else None
+    stored = stored_config(folder.config) if _has_checkpoint(folder) else None
     trainer = settings.trainer
     if stored:
         is_stated = stated_by_user(settings, stored)
@@ -75,17 +80,21 @@ def _with_stored_launch(settings: TrainConfig, folder: RunFolder) -> TrainConfig
     return replace(settings, trainer=trainer, origin=replace(settings.origin, given=given))
 
 
+def _has_checkpoint(folder: RunFolder) -> bool:
+    return any(folder.checkpoints.glob("*.ckpt"))
+
+
+def _trains_on_cpu(trainer: TrainerSettings) -> bool:
+    return trainer.accelerator == "cpu" or (trainer.accelerator == "auto" and not gpu_count())
+
+
 def _deadline(trainer: TrainerSettings, began: float) -> float | None:
     return None if trainer.max_time is None else began + float(trainer.max_time)
 
 
-def _ready_to_fork(trainer: TrainerSettings) -> bool:
-    """CPU ranks would compete for the same cores to import the same modules, so they share ours. CUDA forbids that."""
-    if sys.platform != "linux" or (trainer.accelerator != "cpu" and gpu_count()):
-        return False
-    with working_on(LOADING):
-        preload(TRAINING)
-    return True
+def _require_importable(callbacks: Sequence["Callback"]) -> None:
+    if any(type(callback).__module__ == "__main__" for callback in callbacks):
+        raise ConfigError("Ranks cannot import a callback from your script. Move its class to a module of its own.")
 
 
 def _train_supervised(

@@ -48,6 +48,7 @@ objective:
   sampling: {window_frames: 40, pitch_smoothing: [1], energy_smoothing: [1, 3], few_shapes: false}
   weights: {mel: 20}
 
+cpu_advice: null
 batch: {step_seconds: null, seconds: 6}
 trainer: {max_epochs: null, max_steps: 2800}
 optimizer: {lr: 2.5e-3, clip_norm: 100}

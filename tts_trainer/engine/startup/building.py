@@ -1,6 +1,5 @@
 """From where a run begins to the `Run`: its devices, corpus, networks, group of ranks and step plan."""
 
-import logging
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -26,8 +25,6 @@ from tts_trainer.engine.step.building import build_replicas, build_stepper
 from tts_trainer.engine.step.kernel_choice import chosen_kernels
 from tts_trainer.errors import ConfigError, UserError
 
-logger = logging.getLogger(__name__)
-
 
 @contextmanager
 def built_run(
@@ -35,9 +32,7 @@ def built_run(
 ) -> Iterator[Run]:
     """Within the block, torch is set up for this run and its ranks are joined."""
     config, devices = _with_devices(beginning.config, placement)
-    folder, stored, is_new = RunFolder(config.run_path), beginning.stored, for_training and not beginning.stored
-    if is_new and config.cpu_advice and devices[0].type == "cpu":
-        logger.warning("This recipe is meant for a GPU, and the run is on a CPU. %s", config.cpu_advice)
+    folder, stored = RunFolder(config.run_path), beginning.stored
     with ExitStack() as stack:
         stack.enter_context(
             tuned_torch(devices, placement.local_ranks, config.trainer.deterministic, config.trainer.tf32)

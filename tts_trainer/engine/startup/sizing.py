@@ -23,7 +23,7 @@ logger = logging.getLogger(__name__)
 # Of the memory within reach. A GPU's rest is for fragments and NCCL; a host's is for workers, saves and others.
 USABLE_SHARE = {"cuda": 0.8, "cpu": 0.5}
 FEWEST_STEPS_AN_EPOCH = 4  # so that the steps of a small corpus still differ
-LARGEST_CPU_SHARD = 30  # seconds. Each larger size would take minutes to try
+LARGEST_CPU_SHARD = 12  # seconds. Trying larger ones would take minutes of the run
 GROWTH = 2.0  # at most, from one trial to the next
 CLOSE_ENOUGH = 1.1
 
