@@ -15,6 +15,9 @@ from huggingface_hub import ModelCard
 
 from tests.support import command
 from tts_trainer import Voice
+from tts_trainer.engine.state.run_folder import RunFolder
+from tts_trainer.engine.state.scoreboard import Scoreboard
+from tts_trainer.evaluation.ratings import Rating
 
 
 def export(voice, out, *words):
@@ -28,7 +31,7 @@ def scores_file(path, *results):
 
 def test_the_card_tells_where_the_voice_came_from_and_gives_no_local_path(vits_run, spoken_corpus, tmp_path):
     run = shutil.copytree(vits_run, tmp_path / "run")
-    config = yaml.safe_load((run / "config.yaml").read_text()) | {"init_from": "some-maker/voices/en/base.onnx"}
+    config = yaml.safe_load((run / "config.yaml").read_text()) | {"init_from": "hf://some-maker/voices/en/base.onnx"}
     (run / "config.yaml").write_text(yaml.safe_dump(config))
     best = {"voice": f"{run}/checkpoints/step_00000002.ckpt", "word_error_rate": 0.5}
     last = {"voice": f"{run}/checkpoints/step_00000004.ckpt", "word_error_rate": 0.125, "pitch_error_cents": None}
@@ -37,7 +40,12 @@ def test_the_card_tells_where_the_voice_came_from_and_gives_no_local_path(vits_r
 
     card = ModelCard.load(tmp_path / "anna/README.md")
     assert (card.data.license, card.data.language, card.data.base_model) == ("cc-by-4.0", ["en"], "some-maker/voices")
-    for fact in (f"{spoken_corpus.name}: 21 clips", "4 steps", "| WER | 12.5% | 2.0% |", "(sample.wav): Go on."):
+    for fact in (
+        f"{spoken_corpus.name}: 21 clips",
+        "4 steps",
+        "| Word errors | 12.5% | 2.0% |",
+        "(sample.wav): Go on.",
+    ):
         assert fact in card.text
     assert str(tmp_path.parent) not in card.content
     sample = soundfile.read(tmp_path / "anna/sample.wav")[0]
@@ -45,6 +53,14 @@ def test_the_card_tells_where_the_voice_came_from_and_gives_no_local_path(vits_r
 
     assert export(tmp_path / "anna", tmp_path / "again") == 0
     assert ModelCard.load(tmp_path / "again/README.md").data.to_dict() == card.data.to_dict()
+
+
+def test_the_card_has_the_scores_that_training_gave_the_exported_step(vits_run, tmp_path):
+    run = shutil.copytree(vits_run, tmp_path / "run")
+    steps = {2: [Rating(1.0)], 4: [Rating(3.0)]}
+    Scoreboard(recordings=[Rating(4.5)], base=[Rating(4.0)], steps=steps).write(RunFolder(run).scores)
+    assert export(run, tmp_path / "anna") == 0
+    assert "| Naturalness | 3.00 | 4.50 | 4.00 |" in (tmp_path / "anna/README.md").read_text()
 
 
 def test_a_card_shows_markup_as_text_and_leaves_a_users_readme_alone(vits_run, tmp_path):

@@ -13,8 +13,9 @@ import yaml
 from tts_trainer.audio.writing import write_pieces
 from tts_trainer.data.report.tally import duration, printable
 from tts_trainer.errors import UserError
+from tts_trainer.evaluation.ratings import FIGURES, shown
 from tts_trainer.evaluation.report import COLUMNS
-from tts_trainer.export.origin import CARD_KEY, Origin
+from tts_trainer.export.origin import CARD_KEY, SCORED, Origin
 from tts_trainer.export.texts import sample_text
 from tts_trainer.files import write_text
 from tts_trainer.text.languages import code_of, locale_of
@@ -69,7 +70,7 @@ def write_card(
         sections += ["## Sample", f"[{_plain(audio.name)}]({quote(audio.name)}): {_plain(sample.text)}"]
     else:
         audio.unlink(missing_ok=True)
-    sections += ["## Scores", *_scores(facts), "## Use", usage, "## Licence"]
+    sections += ["## Scores", *_scores(facts.get("scores", {})), "## Use", usage, "## Licence"]
     if licence == UNKNOWN:
         sections.append("None has been chosen. Its maker can set `license` at the top of this file.")
     else:
@@ -92,20 +93,21 @@ def _about(voice: Voice, facts: Mapping[str, Any]) -> Iterator[tuple[str, str]]:
     yield "Base voice", facts.get("base_voice", "None")
 
 
-def _scores(facts: Mapping[str, Any]) -> Iterator[str]:
-    if scores := facts.get("scores"):
-        yield "From `evaluate`, which gives the same figure for the recordings where there is one."
-        rows = [
-            (heading, form.format(scores[key]), form.format(scores[twin]) if twin in scores else "")
-            for key, (heading, form) in COLUMNS.items()
-            if key in scores and not key.startswith("recordings_")
-            for twin in [f"recordings_{key}"]
-        ]
-        yield _table(("Figure", "Voice", "Recordings"), rows)
-    if validation := facts.get("validation"):
-        yield "On the clips held out in training: " + ", ".join(f"{k} {v:.3f}" for k, v in validation.items()) + "."
-    if not scores and not validation:
-        yield "None were given."
+def _scores(scores: Mapping[str, Mapping[str, float]]) -> list[str]:
+    if not (own := scores.get("voice")):
+        return ["None were measured."]
+    rows = [
+        (heading, *(shown(figures, key) for figures in scores.values()))
+        for key, (heading, _) in FIGURES.items()
+        if key in own
+    ]
+    rows += [
+        (heading, *(form.format(figures[key]) if key in figures else "-" for figures in scores.values()))
+        for key, (heading, form) in COLUMNS.items()
+        if key in own
+    ]
+    note = f"Judged by models, not by listeners, on {own.get('clips', 'some')} clips. ± is a 95% confidence interval."
+    return [_table(("Figure", *(SCORED[name] for name in scores)), rows), note]
 
 
 def _table(header: tuple[str, ...], rows: Iterable[tuple[str, ...]]) -> str:

@@ -6,21 +6,25 @@ from dataclasses import dataclass, field
 from pathlib import Path, PurePath
 from typing import Any
 
-import torch
 import yaml
+from huggingface_hub.constants import HF_HUB_CACHE
 
 from tts_trainer.errors import UserError
 from tts_trainer.files import user_path
 
 CARD_KEY = "tts_trainer"  # of a card's metadata, which holds the facts again for a later export
-CARD_NAMES = ("README.md", "MODEL_CARD.md")  # the second is for a folder with a README of its own
+_CARD_NAMES = ("README.md", "MODEL_CARD.md")  # the second is for a folder with a README of its own
+SCORED = {"voice": "Voice", "recordings": "Recordings", "base": "Base voice"}
 _HUB_ID = re.compile(r"(?:hf://)?(\w[\w.-]*/[\w.-]+)(/.+)?")
 _GENERIC_NAMES = re.compile(r"voice|checkpoints|step_\d+\.ckpt|metadata\.csv|model\.safetensors|voice\.json")
 
 
 @dataclass
 class Origin:
-    """`facts` may have license, base_voice, base_model, recipe, corpus, clips, seconds, validation and scores."""
+    """`facts` may have license, base_voice, base_model, recipe, corpus, clips, seconds and scores.
+
+    The scores are a set of figures for each key of `SCORED` that was measured.
+    """
 
     facts: dict[str, Any] = field(default_factory=dict)
     texts: list[str] = field(default_factory=list)  # the run's transcripts, the held-out ones first
@@ -44,13 +48,16 @@ def find_origin(location: str, step: int) -> Origin:
 def read_scores(file: str, step: int) -> dict[str, Any]:
     """Returns the figures in a report of `evaluate`. Of a run's checkpoints, those of this step."""
     try:
-        results = json.loads(user_path(file, "scores").read_text(encoding="utf-8-sig"))["checkpoints"]
+        report = json.loads(user_path(file, "scores").read_text(encoding="utf-8-sig"))
+        results = report["checkpoints"]
         steps = [re.fullmatch(r"step_(\d+)\.ckpt", PurePath(result["voice"]).name) for result in results]
     except (OSError, ValueError, KeyError, TypeError) as error:
         raise UserError(f"scores={file} is not the JSON that `evaluate report=` writes ({error}).") from None
     for found, result in zip(steps, results, strict=True):
         if not found or int(found[1]) == step:
-            return {key: value for key, value in result.items() if isinstance(value, int | float)}
+            recorded = {key.removeprefix("recordings_"): result[key] for key in result if key.startswith("recordings_")}
+            own = {key: value for key, value in result.items() if not key.startswith("recordings_")}
+            return _numbers(own, recorded, report.get("base") or {})
     raise UserError(f"scores={file} has no scores for step {step}, which this voice is from. Evaluate it again.")
 
 
@@ -67,20 +74,27 @@ def _of_run(run: Path, step: int) -> Origin:
         "corpus": ", ".join(map(_short_name, [paths] if isinstance(paths, str) else paths or ["the demo corpus"])),
         "clips": len(utterances),
         "seconds": round(sum(utterance["seconds"] for utterance in utterances)),
-        "validation": _validation(run / "checkpoints" / f"step_{step:08d}.ckpt", step),
+        "scores": _scores_in_training(run / "voice_scores.json", step),
     }
     held_out_first = sorted(utterances, key=lambda utterance: utterance["split"] != "validation")
     texts = list(dict.fromkeys(utterance["text"] for utterance in held_out_first))
     return Origin(facts | (_base_voice(config["init_from"]) if config["init_from"] else {}), texts)
 
 
-def _validation(checkpoint: Path, step: int) -> dict[str, float]:
-    scores = torch.load(checkpoint, "cpu", weights_only=True, mmap=True)["scores"] if checkpoint.is_file() else {}
-    return {"loss": float(scores[step])} if step in scores else {}
+def _scores_in_training(file: Path, step: int) -> dict[str, Any]:
+    board = json.loads(file.read_bytes()) if file.is_file() else {"steps": {}}
+    if not (own := board["steps"].get(str(step))):
+        return {}
+    return _numbers(own | {"clips": len(own["clips"])}, board["recordings"], board["base"])
+
+
+def _numbers(*figures: dict[str, Any]) -> dict[str, Any]:
+    kept = ({key: round(value, 4) for key, value in own.items() if isinstance(value, int | float)} for own in figures)
+    return {name: own for name, own in zip(SCORED, kept, strict=True) if own}
 
 
 def _in_card(folder: Path, voice: Path) -> dict[str, Any]:
-    cards = [voice.with_suffix(".card.md")] if voice.suffix == ".onnx" else [folder / name for name in CARD_NAMES]
+    cards = [voice.with_suffix(".card.md")] if voice.suffix == ".onnx" else [folder / name for name in _CARD_NAMES]
     for card in filter(Path.is_file, cards):
         header = re.match(r"---\n(.*?\n)---\n", card.read_text(encoding="utf-8-sig", errors="replace"), re.DOTALL)
         if header and f"\n{CARD_KEY}:" in header[1]:
@@ -90,11 +104,11 @@ def _in_card(folder: Path, voice: Path) -> dict[str, Any]:
 
 
 def _base_voice(location: str) -> dict[str, str]:
-    """A name that is no path here is taken for the hub's, as it is when the voice is loaded."""
-    found = _HUB_ID.fullmatch(location)
-    if found and not Path(PurePath(location).parts[0]).exists() and not location.startswith("runs/"):
-        return {"base_voice": location.removeprefix("hf://"), "base_model": found[1]}
-    return {"base_voice": _short_name(location)}
+    """A relative path may look like a name on the hub, so the card links only to a repository that was fetched."""
+    if not (found := _HUB_ID.fullmatch(location)):
+        return {"base_voice": _short_name(location)}
+    on_hub = location.startswith("hf://") or Path(HF_HUB_CACHE, f"models--{found[1].replace('/', '--')}").is_dir()
+    return {"base_voice": location.removeprefix("hf://")} | ({"base_model": found[1]} if on_hub else {})
 
 
 def _short_name(path: str) -> str:
