@@ -69,17 +69,16 @@ def peak_megabytes() -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, nargs="+", default=[20_000, 200_000])
-    parser.add_argument("--words", type=int, default=4, help="in each transcript")
-    arguments, lines = parser.parse_args(), []
+    parser.add_argument("--words", type=int, default=3, help="in each transcript")
+    arguments = parser.parse_args()
     for rows in arguments.rows:
         with tempfile.TemporaryDirectory() as scratch:
             make_corpus(folder := Path(scratch, "corpus"), rows, arguments.words)
             for title in ("First start", "Resume"):
                 with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
                     seconds, libraries, peak = process.submit(start, folder, rows).result()
-
-                lines.append(f"| {title} | {rows:,} | {seconds:.1f} | {peak:,.0f} | {peak - libraries:,.0f} |")
-    print("| | Clips | CPU seconds | Peak MB | Of which beyond the libraries |", *lines, sep="\n")
+                memory = f"a peak of {peak:,.0f} MB, {peak - libraries:,.0f} of them beyond the libraries"
+                print(f"{title} on {rows:,} clips: {seconds:.1f} CPU seconds, and {memory}", flush=True)
 
 
 if __name__ == "__main__":
