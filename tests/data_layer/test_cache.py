@@ -172,14 +172,19 @@ def test_a_moved_corpus_keeps_its_fingerprint_and_is_not_decoded_again(corpus, m
         lambda text: text.replace("We went", "We ran"),
         lambda text: text.replace("c0.wav|anna", "c0.wav|ben"),
         lambda text: text.replace("anna", "alma"),
-        lambda text: "\n".join(text.splitlines()[::-1]),
     ],
-    ids=["text", "speaker", "name", "order"],
+    ids=["text", "speaker", "name"],
 )
 def test_what_changes_training_changes_the_fingerprint(corpus, change):
     before = prepare(corpus).fingerprint
     write(corpus / "metadata.csv", change((corpus / "metadata.csv").read_text()))
     assert prepare(corpus).fingerprint != before
+
+
+def test_the_order_of_the_rows_does_not_change_the_fingerprint(corpus):
+    before = prepare(corpus).fingerprint
+    write(corpus / "metadata.csv", "\n".join((corpus / "metadata.csv").read_text().splitlines()[::-1]))
+    assert prepare(corpus).fingerprint == before
 
 
 def test_the_validation_split_stays_put_as_clips_are_added(corpus):

@@ -63,11 +63,12 @@ def are_gone(processes, seconds=5):
 
 
 def test_a_batch_is_longest_first_and_padded_with_zeros(corpus):
-    batch = corpus.train.batch([0, 9, 4], frames=300)
-    assert batch.clips == tuple(corpus.train.name(index) for index in (9, 4, 0))
+    short, middle, long = corpus.train.frames.argsort()[[0, 4, 9]].tolist()
+    batch = corpus.train.batch([short, long, middle], frames=300)
+    assert batch.clips == tuple(corpus.train.name(index) for index in (long, middle, short))
     assert batch.waves.shape == (3, 300 * 128)
-    assert batch.sample_lengths.tolist() == (corpus.train.frames[[9, 4, 0]] * 128).tolist()
-    for row, index in enumerate((9, 4, 0)):
+    assert batch.sample_lengths.tolist() == (corpus.train.frames[[long, middle, short]] * 128).tolist()
+    for row, index in enumerate((long, middle, short)):
         assert batch.tokens[row, : batch.token_lengths[row]].tolist() == corpus.tokenizer.encode(
             corpus.train.text(index)
         )
@@ -84,6 +85,7 @@ def test_ranks_share_out_the_same_steps(corpus, ranks):
         assert contents(loader(corpus, first_step=5, rank=rank, ranks=ranks)) == own
 
 
+@pytest.mark.long
 @pytest.mark.parametrize(("start_method", "workers"), [("fork", 2), ("spawn", 1)])
 def test_workers_change_nothing_and_ignore_stop_signals_from_their_first_moment(corpus, start_method, workers):
     state, others = torch.get_rng_state(), set(multiprocessing.active_children())
@@ -117,6 +119,7 @@ input()
 """
 
 
+@pytest.mark.long
 @pytest.mark.parametrize("end", ["exit", "kill"])
 def test_workers_go_with_their_rank_and_never_hold_it_up(tmp_path, end):
     command = [sys.executable, "-W", "ignore", "-c", RANK, simple_corpus(tmp_path)]
@@ -145,6 +148,7 @@ def test_a_worker_repairs_the_cache_or_sends_its_plain_message(tmp_path):
         contents(loader(corpus, workers=1, start_method="fork"))
 
 
+@pytest.mark.long
 def test_a_workers_memory_grows_neither_with_the_corpus_nor_with_time(corpus):
     assert len(pickle.dumps(loader(corpus).dataset)) < 1000
     others = set(multiprocessing.active_children())
