@@ -59,7 +59,8 @@ def _steps_asked_for(run: Run) -> int:
 
 def _steps_within(run: Run, pace: Pace, budget: float, spent: float) -> int:
     fewest = len(run.stepper.timeline.phases)  # a step for each
-    fitting = bisect_right(range(fewest, MOST_STEPS), budget - spent, key=lambda steps: pace.seconds_for(run, steps))
+    left = budget - spent + min(pace.steps) / 2  # to the nearest step, which can take minutes on a CPU
+    fitting = bisect_right(range(fewest, MOST_STEPS), left, key=lambda steps: pace.seconds_for(run, steps))
     if not fitting:
         needed = spoken_time(spent + pace.seconds_for(run, fewest))
         logger.warning("trainer.budget is too short: the start and one step in each phase take %s.", needed)
