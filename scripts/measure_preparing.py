@@ -9,18 +9,20 @@ CORPUS has a metadata.csv with the columns file_name, speaker and text. FOLDER k
 import argparse
 import csv
 import json
-import os
 import re
 import shutil
 import subprocess
 import sys
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from difflib import SequenceMatcher
 from pathlib import Path
+from time import sleep
 from typing import Any
 
 import av
 import numpy as np
+import psutil
 import torch
 
 from tts_trainer.audio.io import read_audio
@@ -44,9 +46,9 @@ def joined(rows: Rows) -> Iterator[np.ndarray]:
         yield np.pad(wave, (0, pause)) + rng.normal(0, NOISE, len(wave) + pause)
 
 
-def write_m4a(path: Path, waves: Iterable[np.ndarray]) -> None:
+def write_m4a(path: Path, waves: Iterable[np.ndarray], **options: str) -> None:
     with av.open(path, "w") as file:
-        track = file.add_stream("aac", RATE, layout="mono", bit_rate=64_000)
+        track = file.add_stream("aac", RATE, options, layout="mono", bit_rate=64_000)
         position = 0  # without times, the file would not record the encoder's delay
         for wave in waves:
             frame = av.AudioFrame.from_ndarray(wave.astype(np.float32)[None], "fltp", "mono")
@@ -99,14 +101,19 @@ def prepare(recording: Path, keys: list[str], texts: dict[str, str]) -> tuple[Ro
     process = subprocess.Popen(
         [sys.executable, "-m", "tts_trainer", "prepare", f"source={recording}", f"out={out}", *keys]
     )
-    _, status, usage = os.wait4(process.pid, 0)
-    if status:
+    used = {"peak_mib": 0.0, "cpu_seconds": 0.0}
+    while process.poll() is None:  # getrusage would include the peak of this process, from before the exec
+        with suppress(OSError, IndexError, psutil.Error):
+            peak = Path(f"/proc/{process.pid}/status").read_text().partition("VmHWM:")[2].split()[0]
+            used = {"peak_mib": int(peak) / 1024, "cpu_seconds": sum(psutil.Process(process.pid).cpu_times()[:2])}
+        sleep(0.1)
+    if process.returncode:
         sys.exit("prepare failed.")
     with (out / "metadata.csv").open(encoding="utf-8") as file:
         clips = list(csv.DictReader(file))
     for clip in clips:
         clip["start"], clip["end"] = (int(part) / 1000 for part in Path(clip["audio"]).stem.split("_")[-2:])
-    return clips, usage
+    return clips, used
 
 
 def score(rows: Rows, clips: Rows, with_text: bool) -> dict[str, Any]:
@@ -176,14 +183,13 @@ def measure(case: str, rows: Rows, folder: Path, keys: list[str]) -> dict[str, A
 
 
 def memory(rows: Rows, folder: Path, keys: list[str], minutes: int) -> dict[str, float]:
-    """From a fresh start, with the text, on the clips in random orders."""
+    """From a fresh start, with subtitles, on the clips in random orders."""
     rng, chosen, talk = np.random.default_rng(2), [], folder / f"{minutes}_minutes.m4a"
     while sum(row["end"] - row["start"] + 0.85 for row in chosen) < 60 * minutes:
         chosen.append(dict(rows[rng.integers(len(rows))]))
-    write_m4a(talk, joined(chosen))
+    write_m4a(talk, joined(chosen), aac_coder="fast")
     shutil.rmtree(talk.with_suffix(""), ignore_errors=True)
-    clips, usage = prepare(talk, keys, {".txt": " ".join(row["text"] for row in chosen)})
-    used = {"peak_mb": usage.ru_maxrss / 1024, "cpu_seconds": usage.ru_utime + usage.ru_stime}
+    clips, used = prepare(talk, keys, {".srt": subtitles(chosen)})
     return score(chosen, clips, False) | used
 
 

@@ -1,6 +1,5 @@
 """Where a recording has speech and where it pauses, by Silero's voice-activity model."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cache
@@ -10,12 +9,13 @@ from typing import Any
 import numpy as np
 import soxr
 import torch
+from numpy.lib.stride_tricks import sliding_window_view
 
 from tts_trainer.audio.containers import Container
 from tts_trainer.audio.repair import AudioFault, peak_of, to_mono
 from tts_trainer.install import require_extra
 
-RATE, FRAME = 16_000, 512  # the model's
+RATE, FRAME, CONTEXT, STATE_SIZE = 16_000, 512, 64, 128  # the model's; a frame comes with the end of the one before
 FRAME_SECONDS = FRAME / RATE
 THRESHOLDS = (0.35, 0.6, 0.85)  # a frame is speech from the first; a phrase that is too long is split by the next
 SURE = 0.5  # a phrase reaches this somewhere
@@ -37,20 +37,20 @@ class Phrase:
 
 def measure_activity(container: Container, advance: Callable[[float], object]) -> np.ndarray:
     """Returns [2, frames]: the chance of speech in each frame, and its power. `advance` is told the seconds read."""
-    model, resampler = _model(), soxr.ResampleStream(container.rate, RATE, 1)
-    model.reset_states()
-    measured, held, peak = [], np.zeros(0, np.float32), 1 / MOST_GAIN
+    session, resampler = _session(), soxr.ResampleStream(container.rate, RATE, 1)
+    measured, held, peak = [], np.zeros(CONTEXT, np.float32), 1 / MOST_GAIN
+    hidden = cell = np.zeros((1, 1, STATE_SIZE), np.float32)
     for block in chain(container.blocks(), [None]):
         if block is not None and not np.isfinite(block).all():
             raise AudioFault("non_finite_audio", "Some of its samples are NaN or infinite.")
         wave = np.zeros(0, np.float32) if block is None else np.ascontiguousarray(to_mono(block, {}))
         held = np.concatenate([held, resampler.resample_chunk(wave, last=block is None)])
-        whole, held = np.split(held, [len(held) // FRAME * FRAME])
-        if len(whole):
-            frames, peak = whole.reshape(-1, FRAME), max(peak, peak_of(whole))
-            with torch.no_grad():
-                chances = [model(frame, RATE).item() for frame in torch.from_numpy(frames / peak)]
-            measured.append(np.array([chances, frames.var(axis=1)], np.float32))
+        if len(held) >= CONTEXT + FRAME:
+            frames = sliding_window_view(held, CONTEXT + FRAME)[::FRAME]
+            held, peak = held[len(frames) * FRAME :], max(peak, peak_of(frames))
+            inputs = {"input": frames / np.float32(peak), "h": hidden, "c": cell}
+            chances, hidden, cell = session.run(["speech_probs", "hn", "cn"], inputs)
+            measured.append(np.stack([chances.ravel(), frames[:, CONTEXT:].var(axis=1)]))
         advance(len(wave) / container.rate)
     if not measured:
         raise AudioFault("empty_audio", "It has no samples.")
@@ -99,9 +99,10 @@ def _cuts(power: np.ndarray, start: int, end: int) -> tuple[float, float]:
 
 
 @cache
-def _model() -> Any:
+def _session() -> Any:
+    """The package's own functions start each call from a fresh state, so they would need the whole recording."""
     threads = torch.get_num_threads()
-    with warnings.catch_warnings(action="ignore"):  # it is a TorchScript file
-        model = require_extra("silero_vad", "prepare").load_silero_vad()
+    require_extra("onnxruntime", "prepare")
+    model = require_extra("silero_vad", "prepare").load_silero_vad(sequence=True)
     torch.set_num_threads(threads)  # importing the package sets one
-    return model
+    return model.session
