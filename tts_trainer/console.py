@@ -138,6 +138,8 @@ def working_on(what: str) -> Iterator[Activity]:
         with _reminding, suppress(ValueError):  # a forked child has forgotten it
             done.set()
             _activities.remove(activity)
+            if _activities:  # the time of the block around it counts from this progress
+                _activities[-1].began = time.monotonic()
 
 
 def current_activity() -> str:

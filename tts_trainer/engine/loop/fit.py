@@ -51,7 +51,7 @@ def fit(run: Run, workers: WorkerBudget, deadline: float | None, extra_callbacks
             unheard = done and not (run.folder.samples_of(run.step) / TEXTS_FILE).exists()
             group.on_leader(lambda: saver.publish(with_samples=unheard))
         if not done:
-            activity.what = "waiting for data, a callback or another rank"
+            activity.what = "preparing the next step: its data, the callbacks and the other ranks"
             loader = step_loader(
                 run.corpus.train,
                 run.plan,
