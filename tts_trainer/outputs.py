@@ -80,6 +80,12 @@ def _sherpa_files(folder: Path) -> dict[Path, Recognise]:
     return {tokens: _has(rb"\A(\S* +\d+\r?\n){2}"), **files, **card_files(folder, is_folder=True)}
 
 
+def _kokoro_files(folder: Path) -> dict[Path, Recognise]:
+    packs = folder / "voices.bin"
+    files = {packs: _has(rb"\APK.{,400}\.npy"), folder / "model.onnx": lambda file: packs.is_file()}
+    return files | card_files(folder, is_folder=True)
+
+
 def _onnx_files(path: Path) -> dict[Path, Recognise]:
     tables = path.with_name(f"{path.name}.json")
     files = {tables: _has(rb'"(phoneme_id_map|tokenizer)":'), path: lambda file: tables.is_file()}
@@ -103,6 +109,7 @@ EVALUATION = _report("an evaluation report", b"Evaluation", rb'\A\{\s*"voice": [
 ONNX_VOICE = Kind("an exported voice", (".onnx",), _onnx_files, lambda file: True)
 VOICE_FOLDER = Kind("a voice", (), _voice_files, lambda file: True)
 SHERPA_FOLDER = Kind("a voice for sherpa-onnx", (), _sherpa_files, lambda file: True)
+KOKORO_FOLDER = Kind("a voice for kokoro-onnx", (), _kokoro_files, lambda file: True)
 RUN = Kind("a run's report", (), _run_files)
 CACHE = Kind("a cache", (), lambda folder: {})
 
@@ -196,7 +203,7 @@ def _faults(output: Output, read: Sequence[tuple[str, Path]]) -> Iterator[str]:
     yield from _folder_faults(folder)
     if kind is RUN and (path / _VOICE_FILES[0]).exists() and not _has_checkpoints(path):
         yield "holds a voice, and a run needs a folder of its own"
-    if kind in (VOICE_FOLDER, SHERPA_FOLDER) and _is_run(path):
+    if kind in (VOICE_FOLDER, SHERPA_FOLDER, KOKORO_FOLDER) and _is_run(path):
         yield "is a run"
     files = kind.files(path)
     for place in files if kind.suffixes else [path]:

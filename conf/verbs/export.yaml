@@ -1,7 +1,7 @@
 # @package _global_
 # See docs/exporting.md.
 voice: null  # a run folder, a voice folder, a checkpoint or a published voice
-format: piper  # piper (VITS) and onnx (StyleTTS 2): FILE.onnx and FILE.onnx.json. sherpa (VITS) and voice: a folder
+format: piper  # piper (VITS) and onnx (StyleTTS 2): FILE.onnx and FILE.onnx.json. sherpa (VITS), kokoro and voice: a folder
 out: null
 weights: fp32  # fp16 halves an ONNX file and int8 quarters it; the error is measured and printed
 allow: []  # classes of your own that the voice may name, in full, such as [toy.Hummer]

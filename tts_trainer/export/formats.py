@@ -8,6 +8,7 @@ from typing import NamedTuple
 import torch
 
 from tts_trainer.errors import TrainerError, UserError
+from tts_trainer.export.kokoro import MODEL_FILE, PACKS_FILE, export_kokoro
 from tts_trainer.export.piper import export_piper
 from tts_trainer.export.sherpa import export_sherpa
 from tts_trainer.export.styletts2 import export_styletts2
@@ -70,6 +71,21 @@ def _styletts2_usage(job: Job) -> str:
     return "Run it in onnxruntime. The JSON has its tables, and tts_trainer's page on exporting describes its inputs."
 
 
+def _kokoro(job: Job) -> str:
+    if (difference := export_kokoro(*job)) is None:
+        return f"Wrote {job.path / PACKS_FILE}. Only the styles differ from the published Kokoro, which plays it."
+    return f"Wrote {job.path / PACKS_FILE} and {MODEL_FILE}. {_within('typical spectra', difference, job)}"
+
+
+def _kokoro_usage(job: Job) -> str:
+    model = MODEL_FILE if (job.path / MODEL_FILE).exists() else "kokoro-v1.0.onnx"
+    return f"""```python
+from kokoro_onnx import Kokoro
+
+samples, rate = Kokoro("{model}", "{PACKS_FILE}").create("Hello.", voice={job.voice.speakers[0]!r})
+```"""
+
+
 def _folder(job: Job) -> str:
     voice, folder = job.voice, job.path
     if job.weights != "fp32":
@@ -99,5 +115,6 @@ FORMATS = {
     "piper": Format(_piper, _piper_usage),
     "sherpa": Format(_sherpa, _sherpa_usage),
     "onnx": Format(_styletts2, _styletts2_usage),
+    "kokoro": Format(_kokoro, _kokoro_usage),
     "voice": Format(_folder, _folder_usage),
 }

@@ -80,7 +80,7 @@ class _Graph(nn.Module):
 def export_styletts2(voice: Voice, path: Path, texts: Sequence[str] = (), weights: Weights = "fp32") -> float:
     """Returns the largest relative difference from the spectra of the model's own synthesis, with the same noise."""
     if not isinstance(voice.model, StyleTts2):
-        raise UserError("format=onnx is for StyleTTS 2. Use format=piper for VITS, or format=voice for any voice.")
+        raise UserError("format=onnx is for StyleTTS 2. Use format=piper for VITS, and format=kokoro for Kokoro.")
     if reason := voice.model.reason_it_cannot_speak():
         raise UserError(reason)
     if not voice.speakers:

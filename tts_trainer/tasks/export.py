@@ -14,12 +14,20 @@ from tts_trainer.export.card import speak_sample, write_card
 from tts_trainer.export.formats import FORMATS, Job
 from tts_trainer.export.origin import find_origin, read_scores
 from tts_trainer.export.weights import Weights
-from tts_trainer.outputs import ONNX_VOICE, SHERPA_FOLDER, VOICE_FOLDER, Output, card_files, check_outputs
+from tts_trainer.outputs import (
+    KOKORO_FOLDER,
+    ONNX_VOICE,
+    SHERPA_FOLDER,
+    VOICE_FOLDER,
+    Output,
+    card_files,
+    check_outputs,
+)
 from tts_trainer.voice import Voice
 
 logger = logging.getLogger(__name__)
 
-_FOLDERS = {"voice": VOICE_FOLDER, "sherpa": SHERPA_FOLDER}
+_FOLDERS = {"voice": VOICE_FOLDER, "sherpa": SHERPA_FOLDER, "kokoro": KOKORO_FOLDER}
 
 
 @dataclass

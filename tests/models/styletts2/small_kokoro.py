@@ -28,11 +28,11 @@ SMALL_OBJECTIVE = [
 ]
 
 
-def small_kokoro():
+def small_kokoro(*overrides, tokenizer=None):
     """As an import leaves it: with no speaker table, and with the digest of its weights."""
     torch.manual_seed(0)
-    config = settings_of("kokoro_finetune", _NETWORKS)
-    tokenizer = Tokenizer("characters", "en-us", "kokoro", tuple("$ abc.")).to_dict()
+    config = settings_of("kokoro_finetune", [*_NETWORKS, *overrides])
+    tokenizer = (tokenizer or Tokenizer("characters", "en-us", "kokoro", tuple("$ abc."))).to_dict()
     spec = {**config.model, "speaker_table": False}
     description = VoiceDescription(config.family, config.audio, spec, tokenizer, ["default"], {})
     model = description.build_model().eval()

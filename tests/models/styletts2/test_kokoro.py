@@ -6,9 +6,13 @@ from types import SimpleNamespace
 import pytest
 import torch
 
+from tests.text.test_published_conventions import SENTENCES
 from tests.vectors import assert_matches
 from tts_trainer import Voice
+from tts_trainer.export.comparison import SPECTRA
+from tts_trainer.export.kokoro import export_kokoro
 from tts_trainer.models.styletts2.predictor import expected_durations
+from tts_trainer.published import open_voice
 from tts_trainer.published.styletts2.keys import SYMBOLS
 
 pytestmark = pytest.mark.download
@@ -94,3 +98,40 @@ def test_generator(model, theirs):
     """The graph does not divide by the windows' overlap, which is 1.5 away from the ends."""
     wave = model.decoder.generator(theirs.trunk, theirs.excitation, ACOUSTIC)
     assert_matches(1.5 * wave[:, 10:-10], theirs.wave[:, 10:-10])
+
+
+def test_the_repository_opens_by_its_name():
+    assert open_voice("onnx-community/Kokoro-82M-v1.0-ONNX@main").description.tokenizer["convention"] == "kokoro"
+
+
+def test_raw_text_is_spoken_as_kokoro_onnx_speaks_it(file, tmp_path):
+    """The graph draws no noise, so its two runs differ by rounding alone: one is not optimised."""
+    import kokoro_onnx
+    import onnx
+    import onnxruntime
+
+    voice, graph = Voice.load(file), onnx.load(file)
+    export_kokoro(voice, tmp_path)
+    graph.graph.node.append(onnx.helper.make_node("Identity", ["/encoder/Clip_output_0"], ["duration"]))
+    graph.graph.output.append(onnx.ValueInfoProto(name="duration"))
+    runtimes, levels = [], onnxruntime.GraphOptimizationLevel
+    for level in levels.ORT_ENABLE_ALL, levels.ORT_DISABLE_ALL:
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.graph_optimization_level = torch.get_num_threads(), level
+        session = onnxruntime.InferenceSession(graph.SerializeToString(), options)
+        session._model_path = str(file)
+        runtimes.append(kokoro_onnx.Kokoro.from_session(session, str(tmp_path / "voices.bin")))
+
+    ours, own = [], []
+    for text in SENTENCES:
+        tokenizer, pack = runtimes[0].tokenizer, runtimes[0].get_voice_style("default")
+        tokens = tokenizer.tokenize(" ".join(tokenizer.phonemize(text).split()))
+        (first, durations), (second, _) = (item._infer(tokens, pack[len(tokens) - 1], 1.0) for item in runtimes)
+        assert voice.tokenizer.encode(text) == [0, *tokens, 0]
+        with torch.no_grad():
+            wave, samples = next(voice.model.timed_passage([torch.tensor([0, *tokens, 0])], 0, noise=0))
+        assert samples.tolist() == (600 * durations).tolist()
+        ours.append(SPECTRA.distance(first, 1.5 * wave.numpy()))
+        own.append(SPECTRA.distance(first, second))
+        print(f"{ours[-1]:.4f} from the runtime, whose runs differ by {own[-1]:.4f}: {text}", flush=True)
+    assert sum(ours) <= sum(own)
