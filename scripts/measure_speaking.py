@@ -3,7 +3,7 @@
 Usage: python scripts/measure_speaking.py WHAT VOICE [TEXTS]    TEXTS has one text on each line
 
   latency   first audio and real-time factor for 100 words, here and in piper-tts. VOICE is a Piper .onnx file
-  speed     how much faster each speed= is, and whisper-base's word error rate on the first eight texts
+  speed     how much faster each speed= is, and whisper-base's word error rate on the first four texts
   timings   word times against a forced alignment by facebook/wav2vec2-base-960h, on the first ten texts (English)
   memory    the peak memory of converting 2 and 50 minutes. VOICE is a VITS voice with two speakers or more
 """
@@ -24,7 +24,7 @@ import soxr
 import torch
 
 from tts_trainer import Voice
-from tts_trainer.evaluation.recognizer import Errors, Recognizer, count_errors
+from tts_trainer.evaluation.recognizer import Recognizer, count_errors
 from tts_trainer.speaking.timings import Word
 
 ALIGNER, ALIGNER_FRAME_SECONDS = "facebook/wav2vec2-base-960h", 0.02
@@ -52,17 +52,15 @@ def latency(path: str, texts: list[str]) -> None:
 
 
 def speed(path: str, texts: list[str]) -> None:
-    voice, usual = Voice.load(path), 0
+    voice, text, usual = Voice.load(path), "\n\n".join(texts[:4]), 0
     recognizer = Recognizer("openai/whisper-base", voice.tokenizer.language)
     for factor in (1, 0.5, 1.5, 2, 4):
-        length, errors = 0, Errors()
-        for text in ("\n\n".join(texts[:4]), "\n\n".join(texts[4:8])):
-            wave = voice.synthesize(text, voice.speakers[0], speed=factor)
-            length += len(wave)
-            if factor >= 1:
-                errors += count_errors(text, recognizer.hear(wave, voice.sample_rate), voice.tokenizer.language)
-        usual = usual or length
-        print(f"speed={factor}: {usual / length:.3f} times as fast; {errors.wrong_words} of {errors.words} words wrong")
+        wave = voice.synthesize(text, voice.speakers[0], speed=factor)
+        usual = usual or len(wave)
+        print(f"speed={factor}: {usual / len(wave):.3f} times as fast", flush=True)
+        if factor >= 1:
+            errors = count_errors(text, recognizer.hear(wave, voice.sample_rate), voice.tokenizer.language)
+            print(f"  {errors.wrong_words} of {errors.words} words wrong")
 
 
 @torch.no_grad()

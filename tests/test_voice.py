@@ -22,6 +22,7 @@ from tts_trainer.errors import UserError
 from tts_trainer.models.styletts2.model import Skill
 from tts_trainer.models.vits import Vits
 from tts_trainer.nn import tiling
+from tts_trainer.nn.pacing import paced
 from tts_trainer.nn.substitution import substituted
 from tts_trainer.published import open_voice
 from tts_trainer.speaking.conversion import converted_in_windows
@@ -263,6 +264,13 @@ def test_speed_is_true(voice, speed):
     assert len(voice.synthesize(text, "1")) / len(voice.synthesize(text, "1", speed=speed)) == pytest.approx(
         speed, 0.02
     )
+
+
+@pytest.mark.parametrize(("speed", "total"), [(0.5, 480), (1, 240), (1.25, 192), (1.5, 160), (4, 144)])
+def test_durations_give_as_much_of_a_speed_as_they_can_and_keep_the_rhythm(speed, total):
+    frames, due = paced(torch.tensor([1, 2, 1, 8] * 20), speed)
+    assert (int(frames.sum()), float(due.sum())) == (total, pytest.approx(240 / speed))
+    assert 1 <= frames[::2].min() <= frames[::2].max() < frames[3::4].min()
 
 
 @pytest.mark.parametrize("factor", [1.1, 2, 10])

@@ -163,7 +163,6 @@ class SpeechModel(nn.Module, ABC):
     """The networks that a voice keeps."""
 
     max_tokens: int = 400  # a longer sentence is split before synthesis
-    fastest_speed: float = float("inf")  # that it is asked for; a `Voice` goes faster by compressing the wave
 
     @abstractmethod
     def synthesize(self, tokens: Tensor, speaker: int, *, speed: float = 1.0) -> Tensor:
@@ -201,7 +200,10 @@ class SpeechModel(nn.Module, ABC):
     def timed_passage(
         self, sentences: Iterable[Tensor], speaker: int, **options: Any
     ) -> Iterator[tuple[Tensor, Tensor]]:
-        """As `synthesize_passage`, and with each wave the samples that each token lasts. Word timings need it."""
+        """As `synthesize_passage`, and with each wave the samples that each token is to last.
+
+        Word times come from them. Above speed 1, a `Voice` compresses a wave that is longer than their sum.
+        """
         raise NotImplementedError
 
 

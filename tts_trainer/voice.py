@@ -105,16 +105,17 @@ class Voice:
         language = tokenizer.reader.find_language(language) if language else None
         tokenize = partial(tokenizer.sentences, max_tokens=self.model.max_tokens, language=language)
         script = Script(text, tokenize, sentence_pause / speed, paragraph_pause / speed)
-        if on_word and not _gives_durations(type(self.model)):
+        gives_durations = _gives_durations(type(self.model))
+        if on_word and not gives_durations:
             raise UserError(
                 f"{type(self.model).__name__} has no timed_passage that matches its way of speaking, so it gives no "
                 "word times. Remove timings, or add that method."
             )
-        options["speed"] = min(speed, self.model.fastest_speed)
+        options["speed"], timed = speed, gives_durations and (speed != 1 or on_word is not None)
         timer = WordTimer(tokenizer, language)
-        delivery = Delivery(script, self.sample_rate, speed / options["speed"], loudness, timer, on_word, progress)
+        delivery = Delivery(script, self.sample_rate, speed, loudness, timer, on_word, progress)
         sentences = (torch.tensor(tokens, device=weight.device) for tokens in script.sentences())
-        return self._in_inference(delivery.waves(self._speak(sentences, speaker_id, options, bool(on_word))), seed)
+        return self._in_inference(delivery.waves(self._speak(sentences, speaker_id, options, timed)), seed)
 
     def convert(
         self, recording: PathLike, source_speaker: str | None, speaker: str | None, *, seed: int | None = 0

@@ -12,31 +12,33 @@ from tts_trainer.speaking.timings import Word, WordTimer
 from tts_trainer.speaking.waves import compressed, gain_for_loudness
 
 logger = logging.getLogger(__name__)
+TOLERATED_EXCESS = 1.02  # of a sentence's length. Compressing a wave costs some of its naturalness
 
 
 @dataclass(frozen=True)
 class Delivery:
     script: Script
     sample_rate: int
-    compression: float  # the part of the speed that the model does not give
+    speed: float
     loudness: float | None
     timer: WordTimer
     on_word: Callable[[Word], None] | None
     progress: Callable[[float], None]
 
     def waves(self, sentences: Iterable[tuple[np.ndarray, np.ndarray | None]]) -> Iterator[np.ndarray]:
-        """Takes the wave of each sentence of the script, with the samples that each token lasts, if known."""
+        """Takes each sentence's wave, with the samples that each token is to last, if known."""
         clock, highest_peak, rate = 0, 1.0, self.sample_rate
         for spoken, durations in sentences:
             cue = self.script.cues.popleft()
-            wave = compressed(spoken, rate, self.compression) if self.compression > 1 else spoken
+            excess = len(spoken) / durations.sum() if durations is not None and self.speed > 1 else 1.0
+            wave = compressed(spoken, rate, float(excess)) if excess > TOLERATED_EXCESS else spoken
             if self.loudness is not None:
                 wave = wave * np.float32(gain_for_loudness(wave, rate, self.loudness))
                 peak = max(1.0, float(np.abs(wave).max()))
                 wave, highest_peak = wave / np.float32(peak), max(highest_peak, peak)
             pause = round(cue.pause * rate)
             if self.on_word and durations is not None:
-                edges = np.r_[0, durations.cumsum()] * len(wave) / len(spoken)
+                edges = np.r_[0, durations.cumsum()] * len(wave) / durations.sum()
                 for word in self.timer.words(cue, (clock + pause + edges) / rate):
                     self.on_word(word)
             clock += pause + len(wave)

@@ -74,15 +74,14 @@ class Kokoro(Synthesizer):
 
     def synthesize(self, tokens: Tensor, speaker: int, *, speed: float = 1.0, noise: float = 1.0) -> Tensor:
         """`noise` scales the hiss in the decoder's source."""
-        return next(self.timed_passage([tokens], speaker, speed=speed, noise=noise))[0]
+        return self.speak(tokens, self.voice_pack(speaker)[max(0, len(tokens) - 3), 0], speed, noise)
 
     def timed_passage(
         self, sentences: Iterable[Tensor], speaker: int, **options: Any
     ) -> Iterator[tuple[Tensor, Tensor]]:
         pack, speed, noise = self.voice_pack(speaker), options.get("speed", 1.0), options.get("noise", 1.0)
         for tokens in sentences:
-            wave, durations = self.speak_timed(tokens, self.read(tokens), pack[max(0, len(tokens) - 3)], speed, noise)
-            yield wave, durations * self.frame_samples
+            yield self.speak_paced(tokens, self.read(tokens), pack[max(0, len(tokens) - 3)], speed, noise)
 
     def voice_pack(self, speaker: int) -> Tensor:
         """Returns the styles [max_tokens - 2, 1, 2 * style_width] for texts of 1, 2, ... symbols."""

@@ -136,8 +136,7 @@ class StyleTts2(Synthesizer):
     ) -> Iterator[tuple[Tensor, Tensor]]:
         speed, noise = options.pop("speed", 1.0), options.pop("noise", 1.0)
         for tokens, text, style in self._styled(sentences, speaker, **options):
-            wave, durations = self.speak_timed(tokens, text, style, speed, noise)
-            yield wave, durations * self.frame_samples
+            yield self.speak_paced(tokens, text, style, speed, noise)
 
     def _styled(
         self,

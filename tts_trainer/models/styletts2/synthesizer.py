@@ -12,6 +12,7 @@ from tts_trainer.models.styletts2.denoiser import Condition
 from tts_trainer.models.styletts2.plbert import PlBert
 from tts_trainer.models.styletts2.predictor import ProsodyPredictor, expected_durations
 from tts_trainer.models.styletts2.text_encoder import TextEncoder
+from tts_trainer.nn.pacing import paced
 
 
 class Skill(IntEnum):
@@ -34,7 +35,6 @@ class Synthesizer(SpeechModel):
     predictor: ProsodyPredictor
     decoder: Decoder
     skill: Tensor
-    fastest_speed = 1.0  # a token lasts at least a frame, and many last little more
 
     def speak(self, tokens: Tensor, style: Tensor, speed: float = 1.0, noise: float = 1.0) -> Tensor:
         """[tokens] and a joint style [2 * style_width] -> [samples]."""
@@ -58,6 +58,15 @@ class Synthesizer(SpeechModel):
         features, durations = self._predict(text, style, speed)
         encoded = self.text_encoder(tokens[None], text.lengths)
         return self._decode(features, encoded, durations[0], style, noise), durations[0]
+
+    def speak_paced(
+        self, tokens: Tensor, text: Condition, style: Tensor, speed: float, noise: float
+    ) -> tuple[Tensor, Tensor]:
+        """For `timed_passage`: the wave, and the samples that each token is to last."""
+        features, durations = self._predict(text, style, min(speed, 1.0))
+        frames, due = paced(durations[0], max(speed, 1.0))
+        encoded = self.text_encoder(tokens[None], text.lengths)
+        return self._decode(features, encoded, frames, style, noise), due * self.frame_samples
 
     def _predict(self, text: Condition, styles: Tensor, speed: float | Tensor) -> tuple[Tensor, Tensor]:
         """Returns the predictor's features, and whole frames [batch, tokens]."""

@@ -23,7 +23,9 @@ from tts_trainer.models.vits.source import HarmonicSource
 from tts_trainer.models.vits.text_encoder import TextEncoder
 from tts_trainer.nn.alignment import durations_to_path
 from tts_trainer.nn.layers import length_mask
+from tts_trainer.nn.pacing import paced
 
+DURATION_NOISE = 0.8
 MAX_TOKEN_SECONDS = 10  # an untrained predictor could otherwise ask for hours of audio
 LOWEST_PITCH, HIGHEST_PITCH = 0.5, 2.0  # times the predicted one
 
@@ -40,8 +42,6 @@ class Utterance(NamedTuple):
 
 class Vits(SpeechModel):
     """With `speaker_channels=0` there is one speaker, and no speaker table."""
-
-    fastest_speed = 1.0  # a token lasts at least a frame, and many last no more
 
     def __init__(
         self,
@@ -165,7 +165,7 @@ class Vits(SpeechModel):
         *,
         speed: float = 1.0,
         noise: float = 0.667,
-        duration_noise: float = 0.8,
+        duration_noise: float = DURATION_NOISE,
         pitch: float = 1.0,
     ) -> Tensor:
         return self._speak([tokens], [speaker], speed, noise, duration_noise, pitch).waves[0, 0]
@@ -173,9 +173,16 @@ class Vits(SpeechModel):
     def timed_passage(
         self, sentences: Iterable[Tensor], speaker: int, **options: Any
     ) -> Iterator[tuple[Tensor, Tensor]]:
+        speed, noise = options.pop("speed", 1.0), options.get("duration_noise", DURATION_NOISE)
         for tokens in sentences:
-            speech = self._speak([tokens], [speaker], **options)
-            yield speech.waves[0, 0], speech.durations[0] * self.audio.hop_length
+            frames = due = None
+            if speed != 1:
+                mask = length_mask(tokens.new_tensor([len(tokens)]), len(tokens))
+                hidden, _, _ = self.text_encoder(tokens[None], mask)
+                vector = self.speaker_vectors(tokens.new_tensor([speaker]))
+                frames, due = paced(self.predict_durations(hidden, mask, vector, noise, 1.0)[0], speed)
+            speech = self._speak([tokens], [speaker], durations=None if frames is None else frames[None], **options)
+            yield speech.waves[0, 0], (speech.durations[0] if due is None else due) * self.audio.hop_length
 
     def _speak(
         self,
@@ -183,17 +190,12 @@ class Vits(SpeechModel):
         ids: Sequence[int],
         speed: float = 1.0,
         noise: float = 0.667,
-        duration_noise: float = 0.8,
+        duration_noise: float = DURATION_NOISE,
         pitch: float = 1.0,
         durations: Tensor | None = None,
     ) -> Speech:
         tokens = pad_sequence(list(sentences), batch_first=True)
         lengths, speakers = tokens.new_tensor([len(sentence) for sentence in sentences]), tokens.new_tensor(ids)
-        if durations is None and speed < 1:  # stretch whole frames: a token far shorter than one would not grow
-            mask = length_mask(lengths, tokens.shape[1])
-            hidden, _, _ = self.text_encoder(tokens, mask)
-            natural = self.predict_durations(hidden, mask, self.speaker_vectors(speakers), duration_noise, 1.0)
-            durations = (natural.cumsum(1) / speed).round().long().diff(prepend=natural.new_zeros(len(tokens), 1))
         return self(tokens, lengths, speakers, noise, duration_noise, 1 / speed, durations, pitch)
 
     def synthesize_batch(
@@ -203,7 +205,7 @@ class Vits(SpeechModel):
         *,
         speed: float = 1.0,
         noise: float = 0.667,
-        duration_noise: float = 0.8,
+        duration_noise: float = DURATION_NOISE,
         durations: Sequence[Tensor] | None = None,
         pitch: float = 1.0,
     ) -> list[Utterance]:
