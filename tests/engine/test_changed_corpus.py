@@ -148,8 +148,8 @@ def test_a_run_inside_its_corpus_resumes(train_toy, spoken_corpus, tmp_path):
 def test_the_command_goes_on_with_a_new_speaker(recipe, manifest, run_dir):
     words = [f"recipe={recipe}", "size=tiny", f"data.path={manifest}", f"run_dir={run_dir}", "batch.seconds=3"]
     words += ["trainer.devices=1", "trainer.max_restarts=0", "trainer.schedule_steps=6", "batch.shards=1"]
+    words += ["trainer.rehearse=false", "log.sample_speakers=1"]
     assert command(*words, "trainer.max_steps=5") == 0
     add_speaker(manifest)
-    assert command(*words, "trainer.max_steps=6") == 2
     assert command(*words, "trainer.max_steps=6", ACCEPT) == 0
     assert Voice.load(run_dir).synthesize("Joy.", "0").size

@@ -39,7 +39,7 @@ POLICY: dict[str, tuple[Action, str]] = {
     "too_short": ("excluded", "Remove the row, or lower data.min_seconds."),
     "too_long": (
         "excluded",
-        "Split it at pauses into clips of a sentence or two, each with its transcript, or raise data.max_seconds.",
+        "Split it at pauses into clips of a sentence or two, as the verb prepare does, or raise data.max_seconds.",
     ),
     "resampled": ("repaired", _NOTHING),
     "downmixed": ("repaired", _NOTHING),

@@ -1,6 +1,7 @@
 """Recognising a corpus from a file or a folder."""
 
 import re
+import shlex
 from pathlib import Path
 
 from tts_trainer.data.manifests.folders import SPLITS, speakers_by_folder, split_of, splits_by_folder
@@ -43,8 +44,8 @@ def _read_path(path: Path, options: ReadOptions) -> list[Listing]:
             raise DataError(f"{path} does not exist. {suggest(path.name, others, 8) if others else 'Check the path.'}")
         if has_audio_suffix(path.name):
             raise DataError(
-                f"{path} is one recording, not a corpus. Split it into clips of a sentence or two, "
-                "write each clip's words in a .txt file beside it, and give their folder."
+                f"{path} is one recording, not a corpus. Split it into clips with "
+                f"`python -m tts_trainer prepare {shlex.quote(f'source={path}')} out=my_corpus`, and give that folder."
             )
         if path.name in _KALDI_FILES and (folder := Folder(path.parent)).file("wav.scp"):
             return [read_kaldi(folder, options)]
@@ -70,7 +71,7 @@ def _read_folder(folder: Folder, options: ReadOptions) -> list[Listing]:
     raise DataError(
         f"Found no corpus in {folder.path}: no list of its audio, and no clips with transcripts beside them. Write "
         "each clip's words in a .txt file of the same name, or give a list with lines such as `clip1.wav|Hello.` "
-        "as data.path (with data.audio_root if the audio is elsewhere). Long recordings must be split first."
+        "as data.path (with data.audio_root if the audio is elsewhere). The verb prepare splits long recordings."
     )
 
 
