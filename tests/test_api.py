@@ -60,6 +60,15 @@ def test_the_packages_own_names_are_listed():
     assert {f"tts_trainer:{name}" for name in tts_trainer.__all__} <= set(listed_names())
 
 
+def test_what_the_manual_and_the_examples_import_is_listed():
+    files = [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("examples/**/*.py")]
+    imports = re.findall(r"^from (tts_trainer[\w.]*) import ([\w, ]+)", "\n".join(map(Path.read_text, files)), re.M)
+    used = {f"{module}.{name.strip()}" for module, names in imports for name in names.split(",")}
+    offered = {known for name in listed_names() for known in (name.replace(":", "."), name.partition(":")[0])}
+    assert len(used) > 10
+    assert not used - offered
+
+
 @pytest.mark.long
 def test_importing_changes_no_logging_or_warning_state():
     result = subprocess.run([sys.executable, "-c", IMPORT_ALL], cwd=ROOT, capture_output=True, text=True)
