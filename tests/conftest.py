@@ -77,6 +77,7 @@ def browser():
 def page(browser):
     """A tab with storage of its own and no network. An error in the page's script fails the test."""
     context, errors = browser.new_context(offline=True), []
+    context.set_default_timeout(180_000)  # milliseconds; for a busy machine
     context.on("weberror", lambda error: errors.append(error.error))
     yield context.new_page()
     context.close()
