@@ -73,12 +73,15 @@ def demo_corpus(cache_dir: str | Path | None = None) -> Path:
     return folder
 
 
-def _rows() -> list[tuple[str, str, str]]:
-    """File, speaker and text."""
+def _framed_sentences() -> list[str]:
     framed = [" ".join(parts) for frame in FRAMES for parts in product(*(group.split("|") for group in frame))]
     framed = [text if text[-1] in ".!?" else text + ("?" if text.startswith("Where") else ".") for text in framed]
-    framed = [text for text in framed if text not in COMMON]
-    rows = []
+    return [text for text in framed if text not in COMMON]
+
+
+def _rows() -> list[tuple[str, str, str]]:
+    """File, speaker and text."""
+    rows, framed = [], _framed_sentences()
     for name in VOICES:
         shuffled = sorted(framed, key=lambda text: hashlib.sha256(f"{name} {text}".encode()).digest())
         texts = [*COMMON, *shuffled[:FRAMED_SENTENCES_PER_VOICE]]
@@ -114,14 +117,17 @@ def _speak_in_new_process(folder: Path) -> None:
         raise DataError(f"The demo corpus could not be made in {folder}: {cause}")
 
 
+def _spoken(text: str, speaker: str) -> np.ndarray:
+    voice, pitch = VOICES[speaker]
+    wave = espeak.speak(text, voice, words_per_minute=WORDS_PER_MINUTE, pitch=pitch)
+    audible = np.flatnonzero(np.abs(wave) > 0.002)
+    wave = np.pad(wave[audible[0] : audible[-1] + 1], round(_MARGIN_SECONDS * espeak.SAMPLE_RATE))
+    return wave * (_PEAK / np.abs(wave).max())
+
+
 def _speak(folder: Path) -> None:
-    margin = round(_MARGIN_SECONDS * espeak.SAMPLE_RATE)
     for file, name, text in _rows():
-        voice, pitch = VOICES[name]
-        wave = espeak.speak(text, voice, words_per_minute=WORDS_PER_MINUTE, pitch=pitch)
-        audible = np.flatnonzero(np.abs(wave) > 0.002)
-        wave = np.pad(wave[audible[0] : audible[-1] + 1], margin)
-        write_audio(folder / file, wave * (_PEAK / np.abs(wave).max()), espeak.SAMPLE_RATE)
+        write_audio(folder / file, _spoken(text, name), espeak.SAMPLE_RATE)
     write_text(
         folder / "metadata.csv", "".join(f"{'|'.join(row)}\n" for row in [("audio", "speaker", "text"), *_rows()])
     )
