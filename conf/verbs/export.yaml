@@ -10,4 +10,4 @@ allow: []  # classes of your own that the voice may name, in full, such as [toy.
 license: null  # the hub's name for it, such as cc-by-4.0
 scores: null  # the JSON of `evaluate report=`
 text: null  # of the sample. null: a transcript that training held out
-speaker: null  # of the sample. null: the first
+speaker: null  # of the sample, and Piper's default. null: the one with most clips in the run's corpus

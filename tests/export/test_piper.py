@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 
 import numpy as np
 import pytest
@@ -86,6 +87,14 @@ def test_an_export_that_differs_is_not_written(vits_run, tmp_path, monkeypatch):
     with pytest.raises(TrainerError, match="discarded"):
         piper.export_piper(Voice.load(vits_run), tmp_path / "voice.onnx")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.long
+def test_piper_speaks_by_default_as_the_speaker_of_the_last_corpus(vits_run, tmp_path):
+    report = shutil.copytree(vits_run, tmp_path / "run") / "corpus_report.json"
+    report.write_text(re.sub(r'"speaker": "\d"', '"speaker": "3"', report.read_text()))
+    assert command("export", f"voice={report.parent}", f"out={tmp_path / 'voice.onnx'}") == 0
+    assert np.array_equal(piper_says(tmp_path / "voice.onnx"), piper_says(tmp_path / "voice.onnx", "3"))
 
 
 def test_a_checkpoint_exports_as_a_voice_folder(vits_run, tmp_path):

@@ -33,13 +33,20 @@ class Sample(NamedTuple):
     wave: np.ndarray
 
 
-def speak_sample(voice: Voice, origin: Origin, text: str | None, speaker: str | None) -> Sample | None:
+def main_speaker(voice: Voice, origin: Origin, given: str | None) -> int:
+    """A fine-tune keeps its base voice's speakers in the first rows, and they are not who it was trained to be."""
+    if given is not None:
+        return voice.speaker_id(given)
+    return voice.speakers.index(origin.speaker) if origin.speaker in voice.speakers else 0
+
+
+def speak_sample(voice: Voice, origin: Origin, text: str | None, speaker: int) -> Sample | None:
     """A voice that cannot say a text of our choosing is exported without a sample."""
     chosen = text or sample_text(voice.tokenizer, origin.texts)
     try:
-        return Sample(chosen, voice.synthesize(chosen, speaker or next(iter(voice.speakers), None)))
+        return Sample(chosen, voice.synthesize(chosen, voice.speakers[speaker] if voice.speakers else None))
     except UserError as error:
-        if text or speaker:
+        if text:
             raise
         logger.warning("The model card has no sample. %s", error)
         return None

@@ -23,6 +23,7 @@ class Job(NamedTuple):
     path: Path
     texts: Sequence[str]  # its run's transcripts, if they are known
     weights: Weights
+    speaker: int  # the default, where a format has one
 
 
 class Format(NamedTuple):
@@ -39,7 +40,8 @@ def _piper_usage(job: Job) -> str:
 
 
 def _sherpa(job: Job) -> str:
-    return f"Wrote {job.path}. {_within(compared_by(job.voice), export_sherpa(*job), job)}"
+    difference = export_sherpa(job.voice, job.path, job.texts, job.weights)
+    return f"Wrote {job.path}. {_within(compared_by(job.voice), difference, job)}"
 
 
 def _sherpa_usage(job: Job) -> str:
@@ -59,12 +61,13 @@ vits = sherpa_onnx.OfflineTtsVitsModelConfig(
     noise_scale_w={options["duration_noise"]},
 )
 tts = sherpa_onnx.OfflineTts(sherpa_onnx.OfflineTtsConfig(sherpa_onnx.OfflineTtsModelConfig(vits)))
-audio = tts.generate("Hello.", sid=0)
+audio = tts.generate("Hello.", sid={job.speaker})
 ```{credits * reads}"""
 
 
 def _styletts2(job: Job) -> str:
-    return f"Wrote {job.path} and {job.path.name}.json. {_within('spectra', export_styletts2(*job), job)}"
+    difference = export_styletts2(job.voice, job.path, job.texts, job.weights)
+    return f"Wrote {job.path} and {job.path.name}.json. {_within('spectra', difference, job)}"
 
 
 def _styletts2_usage(job: Job) -> str:
@@ -72,7 +75,7 @@ def _styletts2_usage(job: Job) -> str:
 
 
 def _kokoro(job: Job) -> str:
-    if (difference := export_kokoro(*job)) is None:
+    if (difference := export_kokoro(job.voice, job.path, job.texts, job.weights)) is None:
         return f"Wrote {job.path / PACKS_FILE}. Only the styles differ from the published Kokoro, which plays it."
     return f"Wrote {job.path / PACKS_FILE} and {MODEL_FILE}. {_within('typical spectra', difference, job)}"
 
@@ -82,7 +85,7 @@ def _kokoro_usage(job: Job) -> str:
     return f"""```python
 from kokoro_onnx import Kokoro
 
-samples, rate = Kokoro("{model}", "{PACKS_FILE}").create("Hello.", voice={job.voice.speakers[0]!r})
+samples, rate = Kokoro("{model}", "{PACKS_FILE}").create("Hello.", voice={job.voice.speakers[job.speaker]!r})
 ```"""
 
 

@@ -4,6 +4,7 @@ import json
 import re
 from dataclasses import dataclass, field
 from pathlib import Path, PurePath
+from statistics import mode
 from typing import Any
 
 import yaml
@@ -28,6 +29,7 @@ class Origin:
 
     facts: dict[str, Any] = field(default_factory=dict)
     texts: list[str] = field(default_factory=list)  # the run's transcripts, the held-out ones first
+    speaker: str | None = None  # the one with most clips in the run's corpus
 
 
 def find_origin(location: str, step: int) -> Origin:
@@ -78,7 +80,8 @@ def _of_run(run: Path, step: int) -> Origin:
     }
     held_out_first = sorted(utterances, key=lambda utterance: utterance["split"] != "validation")
     texts = list(dict.fromkeys(utterance["text"] for utterance in held_out_first))
-    return Origin(facts | (_base_voice(config["init_from"]) if config["init_from"] else {}), texts)
+    speaker = mode(utterance["speaker"] for utterance in utterances)
+    return Origin(facts | (_base_voice(config["init_from"]) if config["init_from"] else {}), texts, speaker)
 
 
 def _scores_in_training(file: Path, step: int) -> dict[str, Any]:

@@ -25,7 +25,9 @@ logger = logging.getLogger(__name__)
 _PIPER_NAME = re.compile(r"(?P<family>[a-z]{2,3})_(?P<region>[A-Z]{2})-(?P<dataset>.+)-(?:x_low|low|medium|high)")
 
 
-def export_piper(voice: Voice, path: Path, texts: Sequence[str] = (), weights: Weights = "fp32") -> float:
+def export_piper(
+    voice: Voice, path: Path, texts: Sequence[str] = (), weights: Weights = "fp32", speaker: int = 0
+) -> float:
     """Returns the largest difference from the model's samples, or with a source its spectra, with the noise off.
 
     Logs the share of `texts`, or of stock phrases, that the installed runtime reads as the voice does.
@@ -38,7 +40,7 @@ def export_piper(voice: Voice, path: Path, texts: Sequence[str] = (), weights: W
     if "." in voice.tokenizer.frontend and any(len(symbol) > 1 for symbol in voice.tokenizer.symbols):
         raise UserError("Piper takes one character for a symbol, and this voice has longer ones. Use format=voice.")
     traced = trace_vits(voice, weights, texts)
-    config = _config(voice, path.stem, traced.full_size)
+    config = _config(voice, path.stem, traced.full_size) | {"default_speaker_id": speaker}
     with atomic_write(path) as file:
         file.write(traced.serialized)
     write_text(path.with_name(f"{path.name}.json"), json.dumps(config, indent=2, ensure_ascii=False) + "\n")

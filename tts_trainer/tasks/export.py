@@ -10,7 +10,7 @@ from tts_trainer.build import parse
 from tts_trainer.console import working_on
 from tts_trainer.engine.launch.faults import disk_errors_explained
 from tts_trainer.errors import UserError, suggest
-from tts_trainer.export.card import speak_sample, write_card
+from tts_trainer.export.card import main_speaker, speak_sample, write_card
 from tts_trainer.export.formats import FORMATS, Job
 from tts_trainer.export.origin import find_origin, read_scores
 from tts_trainer.export.weights import Weights
@@ -64,8 +64,9 @@ def export(config: Mapping[str, Any]) -> None:
         facts = origin.facts | ({"license": request.license} if request.license else {})
         if request.scores:
             facts["scores"] = read_scores(request.scores, voice.description.step)
-        sample = speak_sample(voice, origin, request.text, request.speaker)
-        job, is_folder = Job(voice, out.path, origin.texts, request.weights), not out.kind.suffixes
+        speaker = main_speaker(voice, origin, request.speaker)
+        sample = speak_sample(voice, origin, request.text, speaker)
+        job, is_folder = Job(voice, out.path, origin.texts, request.weights, speaker), not out.kind.suffixes
         card, audio = card_files(out.path, is_folder)
         with disk_errors_explained(), out.replacing() as path:
             logger.info("%s", chosen.write(job))
