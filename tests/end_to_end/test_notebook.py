@@ -44,6 +44,7 @@ def test_the_notebook_goes_on_after_a_disconnect_and_its_voice_plays(vits_run, t
     record(tmp_path / "talk.mp4", TEXTS)
     tiny = ["trainer.max_steps=8", "checkpoint.every_steps=3", "batch.seconds=3", "batch.shards=1", "scoring.clips=0"]
     settings = {"FOLDER": tmp_path, "RECORDING": "talk.mp4", "BASE_VOICE": vits_run, "BUDGET": "null"}
+    settings["LANGUAGE"] = "en-us"
     settings |= {"PREPARE_KEYS": ["recognizer=null"], "TRAIN_KEYS": [*tiny, *QUICK]}
     with pytest.raises(KeyboardInterrupt):
         run_all(settings, interrupt_at="Saved")
