@@ -43,6 +43,7 @@ choices:  # a new run settles each `auto` in this order, and prints why. A key t
 
     decoder:
       kept: {}
+      lowered: {init_sample_rate: 20000}  # much lower, and quick speech has too few frames for each phoneme
       grafted: {}  # gains the source of `defaults`
       new:  # is the one of `defaults`, whose source needs no loss on periodicity
         model:

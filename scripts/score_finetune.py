@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 import soundfile
+import soxr
 from matplotlib.figure import Figure
 from piper import PiperVoice, SynthesisConfig
 
@@ -77,7 +78,7 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("--minutes", type=float, default=float("inf"), help="of speech in train.csv, at most")
     parser.add_argument("--voice")
-    parser.add_argument("--base", help="at the same sample rate")
+    parser.add_argument("--base")
     parser.add_argument("--recognizer", default="openai/whisper-small")
     parser.add_argument("--heard", nargs="*", choices=SETS, default=SETS, help="the sets that it transcribes")
     options = parser.parse_args()
@@ -91,7 +92,8 @@ def main() -> None:
     rate, language = voice.sample_rate, voice.tokenizer.language
     sets = {"recordings": [read_audio(row["file_name"], rate) for row in held_out]}
     if options.base:
-        sets["base"] = list(map(Voice.load(options.base).synthesize, texts))
+        base = Voice.load(options.base)
+        sets["base"] = [soxr.resample(base.synthesize(text), base.sample_rate, rate) for text in texts]
     sets["voice"] = [voice.synthesize(text, options.speaker) for text in texts]
     sets["piper-tts"] = in_piper(voice, options.speaker, texts, folder / "voice.onnx")
     for name, waves in sets.items():

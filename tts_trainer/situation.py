@@ -19,6 +19,7 @@ class Situation:
     given: Sequence[str]  # the keys and sections that the user set
     objective: Mapping[str, Any]  # that section of the config
     model: Mapping[str, Any]  # the voice's
+    sample_rate: int  # the voice's
     untrained: Sequence[str]  # prefixes of the weights that its model lacks
     networks: Sequence[str]  # those that it has beside its model, such as discriminators
     voice_language: str

@@ -27,6 +27,7 @@ WOMAN_TO_MAN = Situation(
     given=[],
     objective={"discriminators": {}},
     model={"decoder": {"strides": [8, 8, 4]}},
+    sample_rate=22050,
     untrained=TRAINING_ONLY,
     networks=[],
     voice_language="en",
@@ -63,20 +64,22 @@ def settled(monkeypatch, published, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "expected"),
     [
-        ({}, "spectral new full text usual"),
+        ({}, "spectral lowered full text usual"),
         ({"corpus_pitches": [180]}, "spectral kept full text usual"),
         ({"voice_pitches": [110, 210], "corpus_pitches": [105, 200]}, "spectral kept full text usual"),
+        ({"corpus_pitches": [400]}, "spectral kept full text usual"),
+        ({"sample_rate": 16000}, "spectral kept full text usual"),
         ({"corpus_pitches": []}, "spectral kept full text usual"),
-        ({"budget": 8 * 3600, "cpu_has_bf16": True}, "spectral new brief text bf16"),
+        ({"budget": 8 * 3600, "cpu_has_bf16": True}, "spectral lowered brief text bf16"),
         ({"on_gpu": True, "cpu_has_bf16": True}, "adversarial grafted brief text usual"),
-        ({"on_gpu": True, "budget": 300}, "spectral new full text usual"),
+        ({"on_gpu": True, "budget": 300}, "spectral lowered full text usual"),
         (
             {"on_gpu": True, "budget": 300, "networks": ["discriminators"], "untrained": []},
             "adversarial grafted none text usual",
         ),
-        ({"corpus_language": "de"}, "spectral new full nothing usual"),
-        ({"new_symbols": ["ʁ"]}, "spectral new full nothing usual"),
-        ({"corpus_seconds": 7200}, "spectral new full nothing usual"),
+        ({"corpus_language": "de"}, "spectral lowered full nothing usual"),
+        ({"new_symbols": ["ʁ"]}, "spectral lowered full nothing usual"),
+        ({"corpus_seconds": 7200}, "spectral lowered full nothing usual"),
         ({"given": ["objective.discriminators", "model.decoder"]}, "adversarial kept full text usual"),
     ],
 )
@@ -95,6 +98,11 @@ def test_an_option_can_be_named_and_builds(settled, options, decoder, has_source
     assert (config.objective["discriminators"] is None) == (options[0] == "spectral")
 
 
+def test_a_far_lower_speaker_gets_a_lower_rate_unless_one_is_given(settled):
+    assert open_initial(settled())[0].audio["sample_rate"] == 20000
+    assert settled("init_sample_rate=18000", given=["init_sample_rate"]).init_sample_rate == 18000
+
+
 def test_mistakes_get_a_message(settled):
     with pytest.raises(ConfigError, match="Did you mean 'spectral'"):
         settled("choices.objective=spectrall")
@@ -108,9 +116,12 @@ def test_one_command_replaces_the_decoder_then_resumes_and_reruns(
 ):
     tone = torch.sin(torch.arange(8000) * 2 * math.pi * 400 / 16000)
     monkeypatch.setattr(Vits, "synthesize", wraps(Vits.synthesize)(lambda *_, **__: tone))
+    found, find = [], choices.find_situation
+    monkeypatch.setattr(choices, "find_situation", lambda config: found.append(find(config)) or found[-1])
     short = ["trainer={max_restarts:0,rehearse:false,cpu_kernels:false}", "log.sample_speakers=0", "data.workers=0"]
     own = ["optimizer.lr=7e-4", "batch.step_seconds=2", "trainer.schedule_steps=4", "choices.precision=usual"]
     run = ["recipe=vits_finetune", f"init_from={published}", f"data.path={spoken_corpus}", *short, *own]
+    run.append("choices.decoder=new")
 
     def weights(folder, step, prefix):
         stored = read_checkpoint(tmp_path / folder / "checkpoints" / f"step_{step:08d}.ckpt")["state_dict"]
@@ -119,7 +130,8 @@ def test_one_command_replaces_the_decoder_then_resumes_and_reruns(
     assert command(*run, f"run_dir={tmp_path / 'run'}", "trainer.max_steps=1") == 0
     output = capsys.readouterr().out
     assert "choices.decoder=new" in output
-    assert "from the voice, at 400 Hz" in output
+    assert found[0].voice_pitches == [pytest.approx(400, rel=0.01)]
+    assert found[0].corpus_pitches[0] < found[0].corpus_pitches[1] < found[0].corpus_pitches[2] < 200
     assert output.count("usable clips") == 1
     stored = yaml.safe_load((tmp_path / "run" / "config.yaml").read_text())
     assert (stored["choices"]["decoder"], stored["optimizer"]["lr"], stored["batch"]["step_seconds"]) == (

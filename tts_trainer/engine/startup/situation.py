@@ -42,6 +42,7 @@ def find_situation(config: TrainConfig) -> Situation | None:
         given=[*config.origin.given, *(config.origin.written or ()), *config.origin.parts],
         objective=config.objective,
         model=base.model,
+        sample_rate=base.audio["sample_rate"],
         untrained=base.untrained,
         networks=sorted({key.partition(".")[0] for key in voice.weights if not key.startswith(MODEL_PREFIX)}),
         voice_language=base.tokenizer["language"],

@@ -22,6 +22,8 @@ Chosen = Mapping[str, str]  # topic -> option
 Choice = tuple[str, str]  # an option, and the reason
 
 NEAR_SEMITONES = 4  # from the voice's pitch: what its decoder already makes in ordinary intonation
+FAR_BELOW_SEMITONES = 8
+LOWERED_FROM = 22050  # hertz: the rate that the option `lowered` is meant for
 SHORT_GPU_SECONDS = 15 * 60  # too short to train discriminators from nothing
 LONG_CPU_SECONDS = 4 * 3600
 MUCH_SPEECH_SECONDS = 3600
@@ -66,7 +68,10 @@ class FinetuneChoices:
             return "kept", gap
         if chosen["objective"] == "adversarial":
             return "grafted", f"{gap}: it gains a harmonic source"
-        return "new", f"{gap}: a small source-filter decoder takes its place"
+        is_far_below = 12 * math.log2(min(voice) / max(corpus)) > FAR_BELOW_SEMITONES
+        if is_far_below and self.situation.sample_rate == LOWERED_FROM and not self._is_given("init_sample_rate"):
+            return "lowered", f"{gap}: a lower sample rate lowers its pitch"
+        return "kept", f"{gap}. If it comes out buzzing, start from a nearer voice"
 
     def recovery(self, chosen: Chosen) -> Choice:
         situation = self.situation
