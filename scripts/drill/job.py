@@ -122,4 +122,4 @@ class Job:
         """The largest difference between the two jobs' final weights."""
         assert max(self.checkpoints()) == max(other.checkpoints())
         own, theirs = self.weights(), other.weights()
-        return max(float((own[name] - theirs[name]).abs().max()) for name in theirs)
+        return max(float((own[name].double() - theirs[name].double()).abs().max()) for name in theirs)
