@@ -128,7 +128,8 @@ def join_group(placement: Placement, device: torch.device, timeout_seconds: floa
         slurm = SLURMEnvironment(auto_requeue=False)
         os.environ.update(MASTER_ADDR=slurm.main_address, MASTER_PORT=str(slurm.main_port))
 
-    timeout = timedelta(seconds=timeout_seconds)
+    # The supervisor must notice a stall first. A timeout would blame a healthy rank, which only waited.
+    timeout = timedelta(seconds=timeout_seconds * (2 if placement.launcher == "supervisor" else 1))
     patience = timedelta(seconds=max(timeout_seconds, FIRST_CONTACT_SECONDS))  # ranks start at different speeds
     nccl = device.type == "cuda" and dist.is_nccl_available()
     store, _, _ = next(dist.rendezvous(placement.rendezvous, placement.rank, placement.ranks, timeout=patience))
