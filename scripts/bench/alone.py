@@ -29,7 +29,8 @@ def each_mode(session: Session, family: str) -> None:
     """The same steps of the last phase in each mode. A second eager run shows how far a GPU repeats itself."""
     phases, floor, results = _up_to_last_phase(session, family), 0.0, session.results
     start, expected, reached = (session.folder / f"{name}.pt" for name in ("start", "expected", "reached"))
-    for mode, settings in {"eager": MODES["eager"], "eager_again": MODES["eager"], **MODES}.items():
+    again = {"eager_again": MODES["eager"]} if session.options.device.type == "cuda" else {}
+    for mode, settings in {"eager": MODES["eager"], **again, **MODES}.items():
         name = f"{family}_{mode}"
         with session.attempt(name), _start(session, name, family, phases, settings | GENTLE) as trainer:
             if mode == "eager":

@@ -53,6 +53,8 @@ class Session:
         }
         if settings["recipe"].startswith("vits"):
             settings["objective.discriminators_from"] = 0
+        if options.size == "tiny":  # compiling them would take most of such a trial
+            settings["trainer.cpu_kernels"] = False
         if settings["trainer.graphs"] and options.device.type == "cpu":
             settings["trainer.graphs"] = "emulate"
         arguments = [*self.material.overrides, *(f"{key}={value}" for key, value in settings.items())]
