@@ -62,7 +62,7 @@ def draw(waves: Mapping[str, np.ndarray], rate: int, path: Path) -> None:
     figure = Figure(figsize=(14, 3 * len(waves)), layout="constrained")
     for axes, (name, wave) in zip(figure.subplots(len(waves)), waves.items(), strict=True):
         shown = 0.05 * wave[: SECONDS_SHOWN * rate] / wave.std() + 1e-7
-        axes.specgram(shown, 1024, rate, noverlap=896, vmin=-115, vmax=-40, cmap="magma")
+        axes.specgram(shown, NFFT=1024, Fs=rate, noverlap=896, vmin=-115, vmax=-40, cmap="magma")
         axes.set(title=name, xlim=(0, SECONDS_SHOWN), ylabel="Hz")
     figure.savefig(path, dpi=80)
 
