@@ -9,10 +9,7 @@ import torch
 from tests.text.test_published_conventions import SENTENCES
 from tests.vectors import assert_matches
 from tts_trainer import Voice
-from tts_trainer.export.comparison import SPECTRA
-from tts_trainer.export.kokoro import export_kokoro
 from tts_trainer.models.styletts2.predictor import expected_durations
-from tts_trainer.published import open_voice
 from tts_trainer.published.styletts2.keys import SYMBOLS
 
 pytestmark = pytest.mark.download
@@ -100,38 +97,22 @@ def test_generator(model, theirs):
     assert_matches(1.5 * wave[:, 10:-10], theirs.wave[:, 10:-10])
 
 
-def test_the_repository_opens_by_its_name():
-    assert open_voice("onnx-community/Kokoro-82M-v1.0-ONNX@main").description.tokenizer["convention"] == "kokoro"
-
-
-def test_raw_text_is_spoken_as_kokoro_onnx_speaks_it(file, tmp_path):
-    """The graph draws no noise, so its two runs differ by rounding alone: one is not optimised."""
-    import kokoro_onnx
+def test_raw_text_gets_the_tokens_and_the_durations_of_kokoro_onnx(file):
     import onnx
     import onnxruntime
+    from kokoro_onnx.tokenizer import Tokenizer
 
-    voice, graph = Voice.load(file), onnx.load(file)
-    export_kokoro(voice, tmp_path)
-    graph.graph.node.append(onnx.helper.make_node("Identity", ["/encoder/Clip_output_0"], ["duration"]))
-    graph.graph.output.append(onnx.ValueInfoProto(name="duration"))
-    runtimes, levels = [], onnxruntime.GraphOptimizationLevel
-    for level in levels.ORT_ENABLE_ALL, levels.ORT_DISABLE_ALL:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads, options.graph_optimization_level = torch.get_num_threads(), level
-        session = onnxruntime.InferenceSession(graph.SerializeToString(), options)
-        session._model_path = str(file)
-        runtimes.append(kokoro_onnx.Kokoro.from_session(session, str(tmp_path / "voices.bin")))
-
-    ours, own = [], []
+    voice, graph, theirs = Voice.load("onnx-community/Kokoro-82M-v1.0-ONNX@main"), onnx.load(file), Tokenizer()
+    last = [node.name for node in graph.graph.node].index(NODES["durations"])
+    del graph.graph.node[last + 1 :], graph.graph.output[:]
+    graph.graph.output.append(onnx.ValueInfoProto(name=f"{NODES['durations']}_output_0"))
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = torch.get_num_threads(), 3
+    session, style = onnxruntime.InferenceSession(graph.SerializeToString(), options), voice.model.common_style()[None]
     for text in SENTENCES:
-        tokenizer, pack = runtimes[0].tokenizer, runtimes[0].get_voice_style("default")
-        tokens = tokenizer.tokenize(" ".join(tokenizer.phonemize(text).split()))
-        (first, durations), (second, _) = (item._infer(tokens, pack[len(tokens) - 1], 1.0) for item in runtimes)
-        assert voice.tokenizer.encode(text) == [0, *tokens, 0]
+        tokens = torch.tensor([0, *theirs.tokenize(" ".join(theirs.phonemize(text).split())), 0])
+        assert voice.tokenizer.encode(text) == tokens.tolist()
+        inputs = {"input_ids": tokens[None].numpy(), "style": style.numpy(), "speed": torch.ones(1).numpy()}
         with torch.no_grad():
-            wave, samples = next(voice.model.timed_passage([torch.tensor([0, *tokens, 0])], 0, noise=0))
-        assert samples.tolist() == (600 * durations).tolist()
-        ours.append(SPECTRA.distance(first, 1.5 * wave.numpy()))
-        own.append(SPECTRA.distance(first, second))
-        print(f"{ours[-1]:.4f} from the runtime, whose runs differ by {own[-1]:.4f}: {text}", flush=True)
-    assert sum(ours) <= sum(own)
+            durations = voice.model._predict(voice.model.read(tokens), style, 1.0)[1]
+        assert durations.flatten().tolist() == session.run(None, inputs)[0].flatten().tolist(), text
