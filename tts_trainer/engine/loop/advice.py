@@ -1,10 +1,11 @@
 """What to do with a run that has ended: train on, take an earlier checkpoint, or record more."""
 
 import shlex
+from statistics import fmean
 
 from tts_trainer.engine.state.run import Run
 from tts_trainer.engine.state.scoreboard import Standings
-from tts_trainer.evaluation.ratings import clearly_above, merits
+from tts_trainer.evaluation.ratings import merits
 
 CLOSE_TO_THE_RECORDINGS = 0.5  # of merit
 AMPLE_MINUTES = 60  # of speech for each speaker
@@ -30,8 +31,9 @@ def _by_the_voice(run: Run, standings: Standings) -> str:
     earlier = [step for step in standings.merits if step <= 2 * last / 3] or [min(standings.merits)]
     if all(standings.is_better(last, step) for step in earlier):
         return f"Still improving: step {last} sounds better than step {earlier[-1]}, so a longer run should help."
-    if not clearly_above(*merits([board.recordings, board.steps[best]]), least=CLOSE_TO_THE_RECORDINGS):
-        return "Levelled off, and not clearly short of the recordings. Let your ears decide."
+    recorded, spoken = map(fmean, merits([board.recordings, board.steps[best]]))
+    if recorded - spoken <= CLOSE_TO_THE_RECORDINGS:  # by the means: a wide interval is no reason to reassure
+        return "Levelled off, close to the recordings. Let your ears decide."
     if is_short:
         return f"Short of speech: the voice has levelled off below the recordings. {more_speech}"
     if epochs < MANY_EPOCHS:
