@@ -16,7 +16,7 @@ EXACT = ["trainer.precision=fp64", "batch.shards=4"]
 
 
 def validation_line(job):
-    return job.output.rpartition("Validation: ")[2].partition("(")[0]
+    return job.output.rpartition("Validation: ")[2].splitlines()[0]
 
 
 @pytest.fixture(scope="module")
