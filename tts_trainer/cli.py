@@ -128,6 +128,7 @@ def _run(arguments: Sequence[str]) -> None:
 def _parse(arguments: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
     """Hydra's flags, and the other words. A flag's optional value is taken only if it is one of its choices."""
     parser = argparse.ArgumentParser(prog="tts-trainer", add_help=False, allow_abbrev=False)
+    names: tuple[str, ...]
     for names in (("--help", "-h"), ("--multirun", "-m"), ("--resolve",), ("--run", "-r")):
         parser.add_argument(*names, action="store_true")
     for names in (("--config-dir", "-cd", "--config-path", "-cp"), ("--config-name", "-cn"), ("--package", "-p")):

@@ -117,9 +117,17 @@ class Activity:
 
 _activities: list[Activity] = []  # the innermost last
 _reminding = threading.Lock()
+
+
+def _forget_activities() -> None:
+    _reminding.release()
+    _activities.clear()
+
+
 if sys.platform != "win32":  # a child gets no reminding thread, and must not get the console's lock from one
-    os.register_at_fork(before=_reminding.acquire, after_in_parent=_reminding.release)
-    os.register_at_fork(after_in_child=lambda: (_reminding.release(), _activities.clear()))
+    os.register_at_fork(
+        before=_reminding.acquire, after_in_parent=_reminding.release, after_in_child=_forget_activities
+    )
 
 
 @contextmanager

@@ -86,7 +86,7 @@ def read_voice(path: Path) -> StoredVoice:
             checkpoint = read_checkpoint(path)
             averaged = checkpoint.get("average", {}).get("weights", {})
             weights = checkpoint["state_dict"] | {MODEL_PREFIX + key: item for key, item in averaged.items()}
-            run = {key: checkpoint[key] for key in ("config", "fresh", "global_step") if key in checkpoint}
+            run = {key: item for key, item in checkpoint.items() if key in ("config", "fresh", "global_step")}
             return StoredVoice(parse(VoiceDescription, checkpoint["voice"]), weights, run)
         if (path / "checkpoints").is_dir() and (path / "voice" / DESCRIPTION_FILE).is_file():
             return _read_folder(path / "voice")  # a run that began in a voice's folder has outgrown that voice

@@ -22,7 +22,7 @@ _PACKAGE = Path(__file__).resolve().parents[1]
 ROOT = _PACKAGE / "_bundled" if (_PACKAGE / "_bundled").is_dir() else _PACKAGE.parent  # a wheel, or a checkout
 GROUP = "stored_recipe"
 # A stored config holds what `auto` became. Setting a key on the left opens those on the right again.
-REOPENED = {
+REOPENED: dict[str, dict[str, Any]] = {
     "trainer.max_steps": {"trainer.schedule_steps": "auto", "trainer.budget": None},
     "trainer.max_epochs": {"trainer.schedule_steps": "auto", "trainer.budget": None},
     "trainer.budget": {"trainer.schedule_steps": "auto"},

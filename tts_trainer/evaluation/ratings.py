@@ -30,7 +30,7 @@ class Rating:
 
     def measure(self, name: str) -> float | None:
         if name == "errors":
-            return self.errors and min(1.0, self.errors.character_rate)  # a recogniser that loops counts once
+            return min(1.0, self.errors.character_rate) if self.errors else None  # a recogniser that loops counts once
         return getattr(self, name)
 
 
@@ -48,7 +48,7 @@ def margin(values: Sequence[float]) -> float | None:
 def figures_of(ratings: Ratings) -> dict[str, float | None]:
     """Each of `FIGURES`, and its margin. An error rate weighs each clip by its length."""
     errors = [rating.errors for rating in ratings if rating.errors]
-    ratios = {
+    ratios: dict[str, list[tuple[float, int]]] = {
         "naturalness": [(rating.naturalness, 1) for rating in ratings if rating.naturalness is not None],
         "likeness": [(rating.likeness, 1) for rating in ratings if rating.likeness is not None],
         "word_error_rate": [(item.wrong_words, item.words) for item in errors],

@@ -86,7 +86,8 @@ def summarize(trials: Sequence[Trial], voice: Voice) -> dict[str, Any]:
     """None marks a figure that needs a missing judge, or voiced speech. `error_rate` suits the script."""
     figures: dict[str, Any] = {"clips": len(trials)}
     languages = [trial.reference.language or voice.tokenizer.language for trial in trials]
-    for prefix, clips in (("", trials), ("recordings_", [trial.reference for trial in trials])):
+    sides: dict[str, Sequence[Trial | Reference]] = {"": trials, "recordings_": [trial.reference for trial in trials]}
+    for prefix, clips in sides.items():
         ratings = [
             clip.rating
             if clip.heard is None or clip.rating.errors

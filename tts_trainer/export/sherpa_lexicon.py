@@ -30,7 +30,7 @@ def lexicon_of(tokenizer: Tokenizer, texts: Sequence[str]) -> str:
 
     def say(text: str, in_context: bool) -> str:
         text = f"[[{_NEIGHBOUR}]] {text} [[{_NEIGHBOUR}]]" if in_context else text
-        said = " ".join(tokenizer.reader.read(text, markup=True).sentences)
+        said = " ".join(map("".join, tokenizer.reader.read(text, markup=True).sentences))
         said = said.removeprefix(_NEIGHBOUR).removesuffix(_NEIGHBOUR) if in_context else said
         return "".join(symbol for symbol in tokenizer.spell(said) if symbol in known).strip()
 

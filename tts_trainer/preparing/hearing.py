@@ -129,7 +129,8 @@ def _deal_out(words: Sequence[Word], shares: np.ndarray) -> list[int]:
     """Returns each phrase's first word, and then their count: the likeliest way to give them the words in order."""
     gains = np.cumsum(np.log(np.vstack([np.ones(shares.shape[1]), shares]) + 1e-3), axis=0)  # [words + 1, phrases]
     costs = np.array([0.0, *(PAUSE_COSTS[word.ending] for word in words)])
-    best, choices = gains[:, 0], []
+    best = gains[:, 0]
+    choices: list[np.ndarray] = []
     later = np.tri(len(costs), dtype=bool)
     for gain in gains.T[1:]:
         options = np.where(later, gain[:, None] + (best - costs - gain), -np.inf)  # [last word, first word]

@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 import regex
 
-from tts_trainer.text.frontends import Reading, is_pronounceable
+from tts_trainer.text.frontends import Fault, Reading, is_pronounceable
 
 CONVENTIONS = ("styletts2", "kokoro", "misaki")
 
@@ -26,7 +26,9 @@ _MISAKI = {"en-us": _AMERICAN, "en": _ENGLISH | {"eə": "ɛː", "iə": "ɪə"}}
 
 def read_between_marks(text: str, language: str, convention: str, read: Callable[[str], Reading]) -> Reading:
     """`read` gives the phonemes of a stretch that has no marks."""
-    whole, switches, faults = "", [], []
+    whole = ""
+    switches: list[str] = []
+    faults: list[Fault] = []
     for index, piece in enumerate(_MARKS.split(" ".join(text.split()))):
         if piece and not index % 2:
             reading = read(piece)

@@ -80,10 +80,10 @@ def find_roles(
         cause = "its columns can be read in more than one way" if free else "it has no text"
         raise _undecided(path, table, cause, audio)
     if options.revision > 1 and roles.keys() == {"audio", "text"} and _are_names(columns[roles["text"]], paths):
-        names = ", ".join(quote(name, 24) for name in list(dict.fromkeys(columns[roles["text"]]))[:3])
+        shown = ", ".join(quote(name, 24) for name in list(dict.fromkeys(columns[roles["text"]]))[:3])
         order = ",".join({audio: "audio", roles["text"]: "text"}.get(index, "ignore") for index in range(width))
         raise DataError(
-            f"{path} has no transcripts: column {roles['text'] + 1} looks like speakers ({names}). Add what is said "
+            f"{path} has no transcripts: column {roles['text'] + 1} looks like speakers ({shown}). Add what is said "
             f"to each row. If those are the words that are said, confirm it with data.columns=[{order}]"
         )
     return roles, width

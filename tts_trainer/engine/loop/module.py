@@ -88,7 +88,7 @@ class TrainingModule(LightningModule):
     def on_validation_model_zero_grad(self) -> None:
         """The stepper leaves no gradients behind."""
 
-    def validation_step(self, loaded: LoadedStep, index: int) -> dict[int, dict[str, float]]:
+    def validation_step(self, loaded: LoadedStep, index: int) -> dict[Any, dict[str, float]]:
         with working_on(f"validating at step {self.run.step}"):
             found = self.validator.score_shards(loaded)
             self._shard_scores = self._shard_scores | found if index else found

@@ -57,7 +57,7 @@ class EngineStrategy(ParallelStrategy):
             checkpoint_io=RunCheckpointIO(run),
             precision_plugin=precision,
         )
-        rank_zero_only.rank = self.group.rank
+        rank_zero_only.rank = self.group.rank  # type: ignore[attr-defined]
 
     @property
     def root_device(self) -> torch.device:

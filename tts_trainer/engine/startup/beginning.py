@@ -1,6 +1,7 @@
 """What a run begins from: its latest checkpoint, the voice in `init_from`, or nothing."""
 
 import logging
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -49,7 +50,7 @@ class Beginning:
     def release_weights(self) -> None:
         self.latest.contents, self.initial = {}, None
 
-    def _unfinished_recovery(self, objective: Objective, run: dict[str, Any]) -> list[str]:
+    def _unfinished_recovery(self, objective: Objective, run: Mapping[str, Any]) -> list[str]:
         if not run or run["config"]["family"] != self.config.family:
             return []
         if not (phases := objective.earlier_phases(run["config"]["objective"], run["fresh"])):

@@ -38,7 +38,8 @@ def measured_pace(run: Run, rough: Pace, seconds: float) -> Pace:
 
 
 def _seconds_for_work(trial: Run, start: int, allowed: float, whole_steps: bool) -> float:
-    group, began, warmed = trial.group, time.monotonic(), set()
+    group, began = trial.group, time.monotonic()
+    warmed: set[tuple[int, int]] = set()
     seconds = work = 0.0
     for number in count():
         planned = trial.plan.step(number)

@@ -31,8 +31,8 @@ class Scoreboard:
         try:
             stored = json.loads(path.read_bytes())
             steps = {int(step): _ratings(item) for step, item in stored["steps"].items() if int(step) <= last_step}
-            others = [_ratings(stored[name]) for name in ("recordings", "base")]
-            return cls(stored["judges"], stored["takes"], *others, steps=steps) if steps else cls()
+            recordings, base = [_ratings(stored[name]) for name in ("recordings", "base")]
+            return cls(stored["judges"], stored["takes"], recordings, base, steps) if steps else cls()
         except FileNotFoundError:
             return cls()
         except (ValueError, LookupError, TypeError, AttributeError):
@@ -42,7 +42,7 @@ class Scoreboard:
             return cls()
 
     def write(self, path: Path) -> None:
-        contents = {"judges": self.judges, "takes": self.takes}
+        contents: dict[str, Any] = {"judges": self.judges, "takes": self.takes}
         contents |= {"recordings": _entry(self.recordings), "base": _entry(self.base)}
         contents |= {"steps": {step: _entry(ratings) for step, ratings in self.steps.items()}}
         write_text(path, json.dumps(contents, indent=1, ensure_ascii=False) + "\n")

@@ -5,7 +5,7 @@ import numbers
 import pkgutil
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import torch
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
@@ -32,7 +32,7 @@ def build_curve(settings: ScheduleSettings) -> Curve:
         elif issubclass(target, LRScheduler):
             curve = _SchedulerCurve(partial(target, **settings.options))
         else:
-            curve = target(**settings.options)
+            curve = cast(Curve, target(**settings.options))
         curve(0, 1)
     except (TypeError, ValueError) as error:
         raise ConfigError(

@@ -42,7 +42,7 @@ def _digest(host: Batch, item: int, tokens: int) -> bytes:
     """Of all that the aligner is given. The padding counts, since its norms do not mask it."""
     digest = hashlib.sha1(usedforsecurity=False)
     for values in host.waves[item], host.sample_lengths[item], host.tokens[item, :tokens]:
-        digest.update(values.contiguous().numpy())
+        digest.update(values.numpy().tobytes())
     return digest.digest()
 
 

@@ -118,7 +118,7 @@ def network_digest(weights: Mapping[str, Tensor]) -> str:
     digest = hashlib.sha256()
     for name in sorted(weights):
         if not name.startswith(STYLE_TABLES):
-            digest.update(weights[name].detach().to("cpu", torch.float32).contiguous().reshape(-1).numpy())
+            digest.update(weights[name].detach().to("cpu", torch.float32).contiguous().reshape(-1).numpy().data)
     return digest.hexdigest()[:32]
 
 

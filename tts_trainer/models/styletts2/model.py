@@ -205,8 +205,9 @@ class StyleTts2(Synthesizer):
         encoded, utterances = self.text_encoder(tokens, lengths), []
         for item, count in enumerate(counts):
             frames = predicted[item, :count] if durations is None else durations[item].to(tokens.device)
-            own = (sequence[item, None, :, :count] for sequence in (features, encoded))
-            utterances.append(Utterance(self._decode(*own, frames, styles[item, None], noise), frames, styles[item]))
+            own = item, None, slice(None), slice(count)
+            wave = self._decode(features[own], encoded[own], frames, styles[item, None], noise)
+            utterances.append(Utterance(wave, frames, styles[item]))
         return utterances
 
     def style_shares(self, alpha: float | None, beta: float | None, has_reference: bool) -> tuple[float, float]:

@@ -206,7 +206,8 @@ class StyleTts2Objective(Objective):
         drawn = context.drawn(partial(self._draw, plan=plan), batch)
         shard, share = Shard.prepare(batch, self.model, static=True), len(batch) / context.totals.clips
         forward = Forward(self.model, self.aligner, self.sampling, shard, context.rng, drawn)
-        terms, statistics, groups, added = forward.aligner_terms(plan), {}, {}, {}
+        terms, statistics, groups = forward.aligner_terms(plan), {}, {}
+        added: Mapping[str, Tensor] = {}
         if plan.teaches > Skill.NONE:
             if plan.teaches >= Skill.PROSODY:
                 terms |= {**forward.duration_terms(), "speaker_style": forward.speaker_style_loss()}

@@ -76,7 +76,8 @@ class SplineCoupling(SeparableNetwork):
         logits = rearrange(at_least_float32(self(kept, mask, condition)), "b c t -> b 1 t c")
         sizes, slopes = logits.split([2 * SPLINE_BINS, SPLINE_BINS - 1], dim=-1)
         with full_precision(kept.device):
-            return Spline.from_logits(*(sizes / math.sqrt(self.input.out_channels)).chunk(2, dim=-1), slopes)
+            widths, heights = (sizes / math.sqrt(self.input.out_channels)).chunk(2, dim=-1)
+            return Spline.from_logits(widths, heights, slopes)
 
 
 class DurationFlow(nn.Module):

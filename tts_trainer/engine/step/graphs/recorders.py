@@ -92,10 +92,10 @@ class _Tape(TorchDispatchMode):
         _refuse_uncapturable(operation, args)
         if operation.is_view or torch.Tag.inplace_view in operation.tags or operation.namespace == "profiler":
             return operation(*args, **kwargs or {})
-        places = tree_map_only(Tensor, Tensor.detach, (args, kwargs or {}))  # the memory, whatever names it later
+        places, named = tree_map_only(Tensor, Tensor.detach, (args, kwargs or {}))  # the memory, by any later name
         result = operation(*args, **kwargs or {})
         outputs = [item.detach() if isinstance(item, Tensor) else None for item in tree_leaves(result)]
-        self._calls.append((operation, *places, outputs, torch.is_grad_enabled()))
+        self._calls.append((operation, places, named, outputs, torch.is_grad_enabled()))
         return result
 
     def replay(self) -> None:

@@ -8,6 +8,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
@@ -74,7 +75,8 @@ class KokoroObjective(Objective):
         self.aligner = LinearAligner(model.text_encoder, model.audio.mel_bands)
         self.mel_loss, self.discriminators, self.weights = mel_loss, discriminators, weights
         self.mosaic_size, self.window_size = (pieces, piece_frames), (1, window_frames)
-        self.min_frames = max(mel.get_submodule("stft").fft_size for mel in mel_loss.mels) // model.frame_samples + 1
+        transforms: list[Any] = [mel.stft for mel in mel_loss.mels]
+        self.min_frames = max(stft.fft_size for stft in transforms) // model.frame_samples + 1
         if min(pieces * piece_frames, window_frames) < 2 * self.min_frames or pieces < 1:
             raise ValueError(f"pieces times piece_frames, and window_frames, must be at least {2 * self.min_frames}")
         self.min_frames = max(self.min_frames, piece_frames)

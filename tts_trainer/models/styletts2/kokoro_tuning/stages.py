@@ -1,6 +1,7 @@
 """What each phase of Kokoro's fine-tune trains, from cheap to dear."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 from torch import nn
 
@@ -48,7 +49,8 @@ def schedule(steps: Mapping[str, int], settings: Mapping[str, PartSettings], par
     require_known("phase", {**steps, **settings}, list(TRAINS))
     if min(steps.values(), default=0) < 0 or not steps.get("generated_speech"):
         raise ValueError("phases must give generated_speech some steps, and no phase fewer than none")
-    phases, so_far = [], {}
+    phases = []
+    so_far: dict[str, Any] = {}
     for name, trains in TRAINS.items():
         require_known("part", settings.get(name, {}), TRAINS["everything"])
         so_far = {**so_far, **settings.get(name, {})}
