@@ -1,6 +1,7 @@
 """From plain config values to objects, with a clear error for each key or value that a constructor does not take."""
 
 import inspect
+import logging
 import math
 import re
 import sys
@@ -14,8 +15,14 @@ from typing import Any, Literal, TypeVar
 
 from tts_trainer.errors import ConfigError, UserError, suggest
 
+logger = logging.getLogger(__name__)
 TARGET = "_target_"
 NETWORK_PACKAGES = ("tts_trainer.models.", "tts_trainer.nn.")
+# Arguments that conf/ has gained since release 0.1.0. A class that was written for it does not take them.
+NEWER_KEYS = {
+    *("pad_to_class", "source"),  # VITS
+    *("bridged_pitch", "cache_alignments", "grown", "log_levels", "pretrained_plbert_lr"),  # StyleTTS 2
+}
 T = TypeVar("T")
 Resolver = Callable[[str], type]
 _Parameters = dict[str, inspect.Parameter]
@@ -97,6 +104,11 @@ class _Builder:
         takes_any = any(item.kind == item.VAR_KEYWORD for item in own.values())
         facts = {name: fact for name, fact in self.facts.items() if name in named}
         keys = [name for name in named if name not in facts]
+        if not takes_any and not kind.__module__.startswith("tts_trainer."):
+            unused = (values.keys() - keys) & NEWER_KEYS
+            for key in sorted(key for key in unused if values[key]):
+                logger.warning("%s takes no argument %s, so it does without %s.", kind.__name__, key, prefix + key)
+            values = {key: item for key, item in values.items() if key not in unused}
         for key in values:
             if key in self.facts:
                 raise ConfigError(f"{prefix}{key} is derived, never typed in. Remove it.")
