@@ -67,7 +67,7 @@ main keys of prepare: source, out, language, speaker, recognizer
 main keys of synthesize:
   voice, text, text_file, speaker, language, out, speed, noise, seed, source, source_speaker
 
-main keys of export: voice, format, out. Of evaluate: voice, data.path, report, recognizer.
+main keys of export: voice, format, out, weights, license. Of evaluate: voice, data.path, report, recognizer.
 
 options:
   --cfg                      print every key of a verb with its value
