@@ -71,7 +71,7 @@ class StyleTts2(Synthesizer):
         self.frame_samples = 2 * audio.hop_length
         self.max_tokens = plbert.max_tokens
         self.multi_speaker = denoiser.multi_speaker
-        self._needs_anchor = denoiser.multi_speaker and not (denoiser.grown and speaker_count == 1)
+        self._grown_but_alone = denoiser.grown and speaker_count == 1
         self.features = MelFeatures(audio, filter_rate)
         self.text_encoder = text_encoder
         self.acoustic_encoder = acoustic_encoder
@@ -212,7 +212,8 @@ class StyleTts2(Synthesizer):
 
     def style_shares(self, alpha: float | None, beta: float | None, has_reference: bool) -> tuple[float, float]:
         """With the defaults filled in."""
-        defaults = (DEFAULT_ALPHA, DEFAULT_BETA) if self._needs_anchor or has_reference else (1.0, 1.0)
+        anchored = has_reference or (self.multi_speaker and not self._grown_but_alone)
+        defaults = (DEFAULT_ALPHA, DEFAULT_BETA) if anchored else (1.0, 1.0)
         return defaults[0] if alpha is None else alpha, defaults[1] if beta is None else beta
 
     def reason_it_cannot_speak(self) -> str | None:
