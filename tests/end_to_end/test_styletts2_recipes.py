@@ -14,6 +14,7 @@ from tts_trainer.checkpoint import read_checkpoint
 from tts_trainer.cli import main
 from tts_trainer.errors import ConfigError, DataError, UserError
 
+pytestmark = pytest.mark.long
 COMMON = ["text.frontend=characters", "data.workers=0", "trainer.accelerator=cpu", "trainer.rehearse=false"]
 PLBERT = [item for item in SMALL if item.startswith(("size=", "model.plbert="))]
 

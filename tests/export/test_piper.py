@@ -7,7 +7,7 @@ import pytest
 from piper import PiperVoice, SynthesisConfig
 
 from tests.support import command, untrained_voice
-from tts_trainer import Voice
+from tts_trainer import Voice, load_config, train
 from tts_trainer.audio.pitch import track_pitch
 from tts_trainer.errors import TrainerError
 from tts_trainer.export import piper, vits
@@ -40,11 +40,18 @@ def test_the_language_has_the_code_that_home_assistant_uses(language, name, code
     assert piper._language(language, piper._PIPER_NAME.fullmatch(name))["code"] == code
 
 
+@pytest.fixture(scope="module")
+def plain_run(tmp_path_factory, spoken_corpus):
+    """Without a harmonic source, whose fixed matrices do not shrink and are nearly half of a tiny voice's file."""
+    words = [f"data.path={spoken_corpus}", f"run_dir={tmp_path_factory.mktemp('plain') / 'run'}", "size=tiny"]
+    return train(load_config("vits_ms", [*words, "excitation=none", "trainer.max_steps=4", "batch.seconds=3"]))
+
+
 @pytest.mark.long
 @pytest.mark.parametrize(("weights", "share", "error"), [("fp16", 0.7, 0.01), ("int8", 0.5, 0.1)])
-def test_smaller_weights_play_in_piper_and_report_their_error(vits_run, tmp_path, caplog, weights, share, error):
+def test_smaller_weights_play_in_piper_and_report_their_error(plain_run, tmp_path, caplog, weights, share, error):
     caplog.set_level("INFO")
-    voice = Voice.load(vits_run)
+    voice = Voice.load(plain_run)
     piper.export_piper(voice, tmp_path / "small.onnx", [TEXT], weights)
     size, full, distortion = map(
         float, re.search(r"has (\S+) MB in place of (\S+)\. .* of (\S+) dB", caplog.text).groups()
