@@ -4,11 +4,11 @@ import shutil
 
 import numpy as np
 import pytest
+import torch
 from piper import PiperVoice, SynthesisConfig
 
 from tests.support import command, untrained_voice
 from tts_trainer import Voice, load_config, train
-from tts_trainer.audio.pitch import track_pitch
 from tts_trainer.errors import TrainerError
 from tts_trainer.export import piper, vits
 
@@ -115,11 +115,16 @@ def test_a_checkpoint_exports_as_a_voice_folder(vits_run, tmp_path):
 @pytest.mark.long
 @pytest.mark.parametrize("decoder", ["decoder=istft_small", "decoder=hifigan_small model.decoder.channels=32"])
 def test_a_harmonic_source_plays_in_piper_at_the_voices_pitch(tmp_path, decoder):
+    torch.manual_seed(0)
     voice = untrained_voice("vits", ["size=tiny", *decoder.split(), "+synthesis.pitch=1.2"], ["ann"], TEXT)
     voice.model.requires_grad_(False).source.output.bias[1] = 1  # voiced throughout, at 150 Hz
     for conv in getattr(voice.model.decoder, "source_inputs", ()):
         conv.weight[:, 1].normal_(std=1)  # the sine
     piper.export_piper(voice, tmp_path / "voice.onnx")
     theirs = piper_says(tmp_path / "voice.onnx")
-    assert np.median(track_pitch(theirs, voice.sample_rate, 256)) == pytest.approx(180, rel=0.01)
+    # An untrained decoder also hums at multiples of its frame rate, 62.5 Hz, which mislead a pitch tracker.
+    hertz = np.fft.rfftfreq(2**18, 1 / voice.sample_rate)
+    between_hums = (hertz > 130) & (hertz < 184)
+    spectrum = np.abs(np.fft.rfft(theirs * np.hanning(len(theirs)), 2**18))
+    assert hertz[between_hums][spectrum[between_hums].argmax()] == pytest.approx(180, rel=0.01)
     assert len(theirs) == len(voice.synthesize(TEXT))
