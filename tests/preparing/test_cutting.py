@@ -123,6 +123,14 @@ def test_a_faint_pause_is_used_only_in_a_phrase_that_is_too_long_and_is_cut_wher
     assert first.tail == second.lead == pytest.approx(302.5 * FRAME_SECONDS)
 
 
+def test_a_cut_keeps_clear_of_the_silence_with_which_a_word_begins():
+    activity = np.ones((2, 200))
+    activity[:, 100:112] = [[0], [1e-3]]
+    activity[1, [105, 111]] = 1e-4, 1e-6
+    first, second = find_phrases(activity, 15)
+    assert first.tail == second.lead == pytest.approx(105.5 * FRAME_SECONDS)
+
+
 def test_a_described_sound_is_no_transcript_and_a_late_consonant_stays_with_its_word():
     parts = spoken("[upbeat music playing]", FIRST, "", pause=0.15)
     assert [bool(part.left_out) for part in parts] == [True, False]

@@ -21,7 +21,7 @@ THRESHOLDS = (0.35, 0.6, 0.85)  # a frame is speech from the first; a phrase tha
 SURE = 0.5  # a phrase reaches this somewhere
 # In frames:
 SHORTEST_PAUSE = 3
-MARGINS = (3, 8)  # the least and the most of a long pause that a clip takes, so as to hold a breathy onset or a decay
+MARGINS = (3, 8)  # the least and the most of a pause that a clip takes, so as to hold a breathy onset or a decay
 MOST_GAIN = 30.0  # the model misses speech that is very quiet
 
 
@@ -94,7 +94,8 @@ def _cuts(power: np.ndarray, start: int, end: int) -> tuple[float, float]:
 
     least, most = MARGINS
     if end - start < 2 * most:
-        return (quietest(start, end),) * 2
+        margin = min(least, (end - start - 1) // 2)  # the quietest frame of all is often the next word's closed lips
+        return (quietest(start + margin, end - margin),) * 2
     return quietest(start + least, start + most), quietest(end - most, end - least)
 
 
