@@ -92,6 +92,8 @@ WAITING = """
 from tts_trainer.models.vits import VitsObjective
 
 class Waiting(VitsObjective):
+    static = True
+
     def losses(self, batch, context, **options):
         batch.waves.sum().item()
         return super().losses(batch, context, **options)
