@@ -13,7 +13,7 @@ from toy import HummerObjective
 from tests.engine.conftest import TOY
 from tests.support import command
 from tts_trainer.checkpoint import read_checkpoint
-from tts_trainer.engine.loop import advice, allowance
+from tts_trainer.engine.loop import advice, allowance, panel
 from tts_trainer.engine.loop.allowance import Allowance
 from tts_trainer.errors import Stopped
 from tts_trainer.evaluation import judges
@@ -132,6 +132,20 @@ def test_scoring_keeps_to_its_share_is_spread_out_and_comes_at_the_end(minutes, 
     assert len(scored) >= 4
     assert scored[-1] == steps
     assert any(steps / 3 < step < 3 * steps / 4 for step in scored)
+
+
+def test_a_voice_that_is_slow_to_speak_gets_fewer_takes(train_toy, run_dir, monkeypatch):
+    clock, say = SimpleNamespace(now=0.0), panel.say
+
+    def slowly(*arguments, **options):
+        clock.now += 10
+        return say(*arguments, **options)
+
+    monkeypatch.setattr(panel, "say", slowly)
+    monkeypatch.setattr(panel, "time", SimpleNamespace(time=lambda: clock.now))
+    monkeypatch.setattr(Allowance, "total", lambda *_: 65 * allowance.FEWEST_ROUNDS)
+    train_toy(*SCORED, "scoring.clips=12", scripted([3] * 9), "trainer.max_steps=1")
+    assert len(json.loads((run_dir / "voice_scores.json").read_text())["takes"]) == 6
 
 
 def test_a_short_run_loads_no_judge_and_says_so(train_toy, monkeypatch):

@@ -43,8 +43,8 @@ class Panel:
         self.takes: list[Take] = []
         self._last: dict[tuple[str, int], tuple[np.ndarray, Rating]] = {}
 
-    def prepare(self, round_seconds: float) -> None:
-        """Continues the run's scoreboard, or begins one with as many takes as can be rated in `round_seconds`."""
+    def prepare(self, voice: Voice, round_seconds: float) -> None:
+        """Continues the run's scoreboard, or begins one with as many takes as `round_seconds` can say and rate."""
         run, board = self.run, self.run.scoreboard
         takes = self._takes(len(board.takes) or run.config.scoring.clips)
         if board.takes and board.takes != _listed(takes):
@@ -58,19 +58,22 @@ class Panel:
                 self.judges.enrol(self._take(clip), _recording(run.corpus.train, clip), run.corpus.limits.sample_rate)
         self.takes = takes
         if not run.scoreboard.takes:
-            run.scoreboard = self._new_board(round_seconds)
+            run.scoreboard = self._new_board(voice, round_seconds)
 
     def rate(self, voice: Voice) -> list[Rating]:
         return [self._rate(take, say(voice, take, take.seed), voice.sample_rate) for take in self.takes]
 
-    def _new_board(self, round_seconds: float) -> Scoreboard:
+    def _new_board(self, voice: Voice, round_seconds: float) -> Scoreboard:
         run, began = self.run, time.time()
+        say(voice, self.takes[0], seed=0)
+        saying, began = time.time() - began, time.time()
         recordings: dict[str, Rating] = {}
         for count, take in enumerate(self.takes, start=1):
             if take.name not in recordings:
                 wave = _recording(run.corpus.validation, take.clip)
                 recordings[take.name] = self._rate(take, wave, run.corpus.limits.sample_rate)
-            if count >= FEWEST_TAKES and (time.time() - began) / len(recordings) * (count + 1) > round_seconds:
+            each = saying + (time.time() - began) / len(recordings)
+            if count >= FEWEST_TAKES and each * (count + 1) > round_seconds:
                 self.takes = self.takes[:count]
                 break
         again = f", in {len(self.takes)} takes" if len(self.takes) > len(recordings) else ""

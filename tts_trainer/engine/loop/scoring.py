@@ -121,7 +121,8 @@ class VoiceScorer:
             logger.info("Training goes on, and until the voice is scored the lowest validation loss marks the best.")
             return None
         panel = Panel(run, judges, self._tick)
-        panel.prepare(total_seconds / FEWEST_ROUNDS)
+        with self.validator.evaluating():
+            panel.prepare(run.voice(), total_seconds / FEWEST_ROUNDS)
         return panel
 
     def _ticking(self, work: Callable[[], T]) -> T:
