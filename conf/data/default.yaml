@@ -22,6 +22,7 @@ accept_changes: false
 # Your own validation list. Without one, about `validation_share` of the clips are held out, chosen by their content.
 validation_path: null
 validation_share: 0.02
+min_validation_clips: 1  # but never over an eighth of the clips
 max_validation_clips: 256
 
 # A file with a text on each line and no audio, for the recipes that also learn from texts outside the corpus.

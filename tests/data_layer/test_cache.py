@@ -193,6 +193,9 @@ def test_the_validation_split_stays_put_as_clips_are_added(corpus):
     assert 5 < len(small) < 20
     assert large & {f"c{index}.wav" for index in range(60)} == small
     assert len(held_out(prepare(corpus, validation_share=0.2, max_validation_clips=3))) == 3
+    for fewest in (2, 999):
+        split = prepare(corpus, validation_share=1e-9, min_validation_clips=fewest)
+        assert len(split.validation) == min(fewest, (len(split.train) + len(split.validation)) // 8)
 
 
 @pytest.mark.parametrize(("speakers", "expected"), [("aa", 1), ("ab", 0), ("abb", 1)])

@@ -35,6 +35,7 @@ class DataSettings:
     merge_speakers: bool = False
     accept_changes: bool = False
     trim_silence: float | None = None
+    min_validation_clips: int = 1
 
     def __post_init__(self) -> None:
         paths = [self.path] if isinstance(self.path, str) else self.path
@@ -42,6 +43,7 @@ class DataSettings:
         self._require("speakers", self.speakers != [], "a list of names, or null for all")
         self._require("extras", all(self.extras) and len(set(self.extras)) == len(self.extras), "different names")
         self._require("validation_share", 0 < self.validation_share <= 0.5, "above 0 and at most 0.5")
+        self._require("min_validation_clips", self.min_validation_clips >= 1, "at least 1")
         self._require("max_validation_clips", self.max_validation_clips >= 1, "at least 1")
         self._require("max_seconds", 0 < self.max_seconds <= LONGEST_CLIP_SECONDS, f"at most {LONGEST_CLIP_SECONDS}")
         self._require("min_seconds", 0 <= self.min_seconds < self.max_seconds, "from 0 up to data.max_seconds")

@@ -15,7 +15,7 @@ def choose_validation(
     """Follows the corpus's own split if `rows` have one. A clip that the run has trained on is never held out."""
     before = record.splits([RecordedRow.of(one) for one in utterances]) if record.rows else [None] * len(utterances)
     if not any(row.held_out for row in rows):
-        hold_out(utterances, data.validation_share, data.max_validation_clips, before)
+        hold_out(utterances, data.validation_share, data.max_validation_clips, before, data.min_validation_clips)
         return
     for utterance, was_held in zip(utterances, before, strict=True):
         if utterance.row.held_out and was_held is False:
@@ -23,18 +23,21 @@ def choose_validation(
             findings.on_row(utterance.row, "kept_in_training", "It is listed for validation, but has been trained on.")
 
 
-def hold_out(utterances: Sequence[Utterance], share: float, most: int, before: Sequence[bool | None] = ()) -> None:
-    """Holds out the clips whose digests are in the lowest `share` of all possible ones: at least one, at most `most`.
+def hold_out(
+    utterances: Sequence[Utterance], share: float, most: int, before: Sequence[bool | None] = (), fewest: int = 1
+) -> None:
+    """Holds out the clips whose digests are in the lowest `share` of all possible ones, up to `most`.
 
+    At least one is held out, and `fewest` if that is no more than an eighth of them.
     A digest depends on the audio alone, so neither the seed, the corpus's place nor other clips change a clip's lot.
     Every speaker keeps a clip to train on. `before` says which clips a run has held out or trained on: they stay so.
     """
     remaining = Counter(utterance.speaker for utterance in utterances)
     lots = zip(utterances, before or [None] * len(utterances), strict=True)
     candidates = [(was_held is None, one.facts.entry.digest, one) for one, was_held in lots if was_held is not False]
-    held = 0
+    held, fewest = 0, max(1, min(fewest, len(utterances) // 8))
     for is_new, digest, utterance in sorted(candidates, key=lambda candidate: candidate[:2]):
-        if held == most or (held and is_new and int(digest, 16) >= share * 16 ** len(digest)):
+        if held == most or (held >= fewest and is_new and int(digest, 16) >= share * 16 ** len(digest)):
             return
         if remaining[utterance.speaker] > 1:
             remaining[utterance.speaker] -= 1
