@@ -148,8 +148,9 @@ def _options() -> tuple[argparse.Namespace, list[str]]:
     add("--data", type=Path, help="a corpus, or else the kit's, or else the demo corpus")
     add("--json", type=Path, help="where the results go as they come; with a kit the default is gpu.json")
     add("--device", choices=["cuda", "cpu"], default=os.environ.get("GPU_TESTS_ON", "cuda"), help="cpu stands in")
-    add("--part-seconds", type=float, default=460, help="a part is ended after this long (default: 460)")
+    add("--part-seconds", type=float, help="a part is ended after this long (default: 460, and 3600 on a CPU)")
     options, for_peers = parser.parse_known_args()
+    options.part_seconds = options.part_seconds or (460 if options.device == "cuda" else 3600)
     options.parts = options.parts or (list(PARTS) if options.kit else ["tests", "peers"])
     if for_peers and (options.kit or "peers" not in options.parts):
         parser.error(f"unrecognized arguments: {' '.join(for_peers)}")
