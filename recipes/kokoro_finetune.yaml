@@ -4,3 +4,17 @@ defaults:
 
 size: base
 init_from: onnx-community/Kokoro-82M-v1.0-ONNX/onnx/model.onnx
+data: {validation_share: 0.08, min_validation_clips: 4, max_validation_clips: 16}
+checkpoint: {every_minutes: 10}
+
+choices:
+  _target_: tts_trainer.models.styletts2.kokoro_tuning.stages.KokoroChoices
+  last_phase: auto
+  options:
+    last_phase:
+      everything: {}
+      layers:
+        objective:
+          discriminators: null
+          phases: {discriminators: 0, everything: 0}
+        trainer: {max_steps: 1000}

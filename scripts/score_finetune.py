@@ -1,10 +1,10 @@
-"""Scores a fine-tune on sentences that it has not seen, beside the recordings and its base voice, and in piper-tts.
+"""Scores a fine-tune on sentences that it has not seen, beside the recordings and its base voice, and as exported.
 
 python scripts/score_finetune.py METADATA SPEAKER FOLDER [--minutes 2]    writes FOLDER/train.csv
 python scripts/score_finetune.py METADATA SPEAKER FOLDER --voice RUN --base VOICE
 
 METADATA has the columns file_name, speaker and text, as 80 Excerpts does. Every eighth sentence is held out.
-FOLDER gets each set of clips, and spectrograms.png.
+A VITS voice is exported to piper-tts, and a Kokoro to kokoro-onnx. FOLDER gets each set of clips, and spectrograms.png.
 """
 
 import argparse
@@ -16,6 +16,8 @@ from pathlib import Path
 import numpy as np
 import soundfile
 import soxr
+from huggingface_hub import hf_hub_download
+from kokoro_onnx import Kokoro
 from matplotlib.figure import Figure
 from piper import PiperVoice, SynthesisConfig
 
@@ -25,9 +27,11 @@ from tts_trainer.audio.pitch import track_pitch
 from tts_trainer.evaluation.naturalness import Naturalness
 from tts_trainer.evaluation.recognizer import Errors, Recognizer, count_errors
 from tts_trainer.evaluation.speakers import SpeakerEncoder, centroid
+from tts_trainer.export.kokoro import MODEL_FILE, PACKS_FILE, export_kokoro
 from tts_trainer.export.piper import export_piper
 
-SETS = ("recordings", "base", "voice", "piper-tts")
+SETS = ("recordings", "base", "voice", "exported")
+PUBLISHED_KOKORO = "onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"
 HELD_OUT_EVERY, REFERENCE_CLIPS, SECONDS_SHOWN = 8, 20, 4
 Row = dict[str, str]
 
@@ -51,16 +55,23 @@ def write_list(rows: Sequence[Row], minutes: float, path: Path) -> None:
         writer.writerows(row for row, end in zip(rows, ends, strict=True) if end <= 60 * minutes)
 
 
-def in_piper(voice: Voice, speaker: str, texts: Sequence[str], path: Path) -> list[np.ndarray]:
-    export_piper(voice, path)
+def in_piper(voice: Voice, speaker: str, texts: Sequence[str], folder: Path) -> list[np.ndarray]:
+    export_piper(voice, path := folder / "voice.onnx")
     runtime = PiperVoice.load(path)
     options = SynthesisConfig(speaker_id=voice.speaker_id(speaker) if len(voice.speakers) > 1 else None)
     return [np.concatenate([part.audio_float_array for part in runtime.synthesize(text, options)]) for text in texts]
 
 
+def in_kokoro_onnx(voice: Voice, speaker: str, texts: Sequence[str], folder: Path) -> list[np.ndarray]:
+    model = hf_hub_download(*PUBLISHED_KOKORO) if export_kokoro(voice, folder) is None else folder / MODEL_FILE
+    runtime = Kokoro(str(model), str(folder / PACKS_FILE))
+    waves = (runtime.create(text, speaker)[0] for text in texts)
+    return [wave / max(1, np.abs(wave).max()) for wave in waves]
+
+
 def draw(waves: Mapping[str, np.ndarray], rate: int, path: Path) -> None:
     figure = Figure(figsize=(14, 3 * len(waves)), layout="constrained")
-    for axes, (name, wave) in zip(figure.subplots(len(waves)), waves.items(), strict=True):
+    for axes, (name, wave) in zip(figure.subplots(len(waves), squeeze=False)[:, 0], waves.items(), strict=True):
         shown = 0.05 * wave[: SECONDS_SHOWN * rate] / wave.std() + 1e-7
         axes.specgram(shown, NFFT=1024, Fs=rate, noverlap=896, vmin=-115, vmax=-40, cmap="magma")
         axes.set(title=name, xlim=(0, SECONDS_SHOWN), ylabel="Hz")
@@ -80,6 +91,7 @@ def main() -> None:
     parser.add_argument("--voice")
     parser.add_argument("--base")
     parser.add_argument("--recognizer", default="openai/whisper-small")
+    parser.add_argument("--sets", nargs="+", choices=SETS, default=SETS)
     parser.add_argument("--heard", nargs="*", choices=SETS, default=SETS, help="the sets that it transcribes")
     options = parser.parse_args()
     (train, held_out), folder = split(options.metadata, options.speaker), options.folder
@@ -89,13 +101,19 @@ def main() -> None:
         return
 
     voice, texts = Voice.load(options.voice), [row["text"] for row in held_out]
+    who = options.speaker if options.speaker in voice.speakers else voice.speakers[0]
     rate, language = voice.sample_rate, voice.tokenizer.language
-    sets = {"recordings": [read_audio(row["file_name"], rate) for row in held_out]}
-    if options.base:
+    sets = {}
+    if "recordings" in options.sets:
+        sets["recordings"] = [read_audio(row["file_name"], rate) for row in held_out]
+    if "base" in options.sets and options.base:
         base = Voice.load(options.base)
         sets["base"] = [soxr.resample(base.synthesize(text), base.sample_rate, rate) for text in texts]
-    sets["voice"] = [voice.synthesize(text, options.speaker) for text in texts]
-    sets["piper-tts"] = in_piper(voice, options.speaker, texts, folder / "voice.onnx")
+    if "voice" in options.sets:
+        sets["voice"] = [voice.synthesize(text, who) for text in texts]
+    if "exported" in options.sets:
+        play = in_piper if voice.description.family == "vits" else in_kokoro_onnx
+        sets["exported"] = play(voice, who, texts, folder)
     for name, waves in sets.items():
         (folder / name).mkdir(exist_ok=True)
         for number, wave in enumerate(waves, start=1):

@@ -10,7 +10,8 @@ class Situation:
     """A new run from `init_from`, before its first step.
 
     The class in `choices._target_` is built from this. It has a method for each topic, which takes the options chosen
-    so far, by topic, and returns an option's name with the reason for it.
+    so far, by topic, and returns an option's name with the reason for it. If it sets `compares_pitch = False`, no time
+    is spent on the pitches, which are then empty.
     """
 
     on_gpu: bool
@@ -28,3 +29,7 @@ class Situation:
     corpus_pitches: Sequence[float]
     corpus_seconds: float
     new_symbols: Sequence[str]  # of the corpus
+
+    def is_given(self, *sections: str) -> bool:
+        """Whether the user set one of these keys, or a key within it."""
+        return any(f"{key}.".startswith(f"{section}.") for key in self.given for section in sections)

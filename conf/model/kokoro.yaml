@@ -39,7 +39,7 @@ objective:
     generated_speech: 8
     recordings: 60
     style: 80
-    adapters: 400
+    adapters: 120
     layers: 2000
     discriminators: 1000
     everything: 1

@@ -95,6 +95,13 @@ def test_a_budget_ends_the_run_in_a_phase_that_it_can_afford(settings, tmp_path)
     assert not last["optimizers"]["discriminator"]["moments"]
 
 
+def test_a_cpu_builds_no_discriminators_unless_they_are_asked_for(settings, tmp_path):
+    free = [item for item in settings if not item.startswith(("objective.phases", "objective.discriminators"))]
+    last = read_checkpoint(max(run(free, tmp_path, "trainer.max_steps=1").glob("checkpoints/*.ckpt")))
+    assert last["config"]["choices"] == {"last_phase": "layers"}
+    assert not any(key.startswith("discriminators.") for key in last["state_dict"])
+
+
 def test_the_recipe_refuses_to_start_from_nothing(settings, tmp_path):
     with pytest.raises(ConfigError, match="Set init_from to its file"):
         small = ["model.decoder={width:8,blocks:1}", "model.decoder.generator.channels=8", "plbert=tiny"]

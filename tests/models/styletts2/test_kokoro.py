@@ -9,6 +9,8 @@ import torch
 from tests.text.test_published_conventions import SENTENCES
 from tests.vectors import assert_matches
 from tts_trainer import Voice
+from tts_trainer.audio.spectra import Magnitudes
+from tts_trainer.export.kokoro import export_kokoro
 from tts_trainer.models.styletts2.predictor import expected_durations
 from tts_trainer.published.styletts2.keys import SYMBOLS
 
@@ -116,3 +118,24 @@ def test_raw_text_gets_the_tokens_and_the_durations_of_kokoro_onnx(file):
         with torch.no_grad():
             durations = voice.model._predict(voice.model.read(tokens), style, 1.0)[1]
         assert durations.flatten().tolist() == session.run(None, inputs)[0].flatten().tolist(), text
+
+
+def test_raw_text_sounds_as_near_to_kokoro_onnx_as_two_runs_are_to_each_other(file, tmp_path):
+    """The published graph draws no hiss, so all its runs are the same. The two runs are therefore ours."""
+    from kokoro_onnx import Kokoro
+
+    def distance(*waves):
+        spectra = Magnitudes(1024, 1024, 256)(torch.stack([torch.from_numpy(wave / wave.std()) for wave in waves]))
+        return float((spectra[0] - spectra[1]).norm() / spectra[1].norm())
+
+    voice, across, within = Voice.load(file), [], []
+    export_kokoro(voice, tmp_path)
+    runtime = Kokoro(str(file), str(tmp_path / "voices.bin"))
+    for text in SENTENCES:
+        tokens = torch.tensor(voice.tokenizer.encode(text))
+        with torch.no_grad():
+            plain, *runs = (voice.model.synthesize(tokens, 0, noise=noise).numpy() for noise in (0, 1, 1))
+        across.append(distance(plain, runtime.create(text, "default", trim=False)[0]))
+        within.append(distance(*runs))
+    print(f"to kokoro-onnx: {sum(across) / len(across):.3f}, between runs: {sum(within) / len(within):.3f}")
+    assert sum(across) <= sum(within)

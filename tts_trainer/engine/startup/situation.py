@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from tts_trainer.audio.pitch import track_pitch
+from tts_trainer.build import TARGET, import_class
 from tts_trainer.config.settings import TrainConfig
 from tts_trainer.console import PACKAGE_LOGGER
 from tts_trainer.data.corpus import Corpus
@@ -35,6 +36,7 @@ def find_situation(config: TrainConfig) -> Situation | None:
         except DataError:
             return None
     symbols = base.tokenizer["symbols"]
+    compares_pitch = getattr(import_class(config.choices[TARGET]), "compares_pitch", True)
     return Situation(
         on_gpu=config.trainer.accelerator != "cpu" and torch.cuda.device_count() > 0,
         cpu_has_bf16=torch.cpu._is_avx512_bf16_supported(),
@@ -46,9 +48,9 @@ def find_situation(config: TrainConfig) -> Situation | None:
         untrained=base.untrained,
         networks=sorted({key.partition(".")[0] for key in voice.weights if not key.startswith(MODEL_PREFIX)}),
         voice_language=base.tokenizer["language"],
-        voice_pitches=_voice_pitches(voice, corpus),
+        voice_pitches=_voice_pitches(voice, corpus) if compares_pitch else [],
         corpus_language=corpus.tokenizer.language,
-        corpus_pitches=_corpus_pitches(corpus),
+        corpus_pitches=_corpus_pitches(corpus) if compares_pitch else [],
         corpus_seconds=corpus.train.seconds,
         new_symbols=corpus.tokenizer.symbols[len(symbols) :],
     )

@@ -20,7 +20,7 @@ from tts_trainer.errors import ConfigError
 from tts_trainer.models.styletts2.blocks import recompute_activations
 from tts_trainer.models.styletts2.features import LOG_SPREAD, MelFeatures, MelLoss
 from tts_trainer.models.styletts2.kokoro_model import Kokoro
-from tts_trainer.models.styletts2.kokoro_tuning.aligner import LinearAligner
+from tts_trainer.models.styletts2.kokoro_tuning.aligner import KokoroAligner
 from tts_trainer.models.styletts2.kokoro_tuning.clips import Clip, Mosaic, clips_of
 from tts_trainer.models.styletts2.kokoro_tuning.stages import TRAINS, model_parts, schedule
 from tts_trainer.models.styletts2.phases import PartSettings
@@ -72,7 +72,7 @@ class KokoroObjective(Objective):
         if not isinstance(model, Kokoro) or model.speaker_styles is None:
             raise ValueError("it needs Kokoro in init_from. For a whole StyleTTS 2, use recipe=styletts2_finetune")
         self.features = MelFeatures(model.audio, FILTER_RATE)
-        self.aligner = LinearAligner(model.text_encoder, model.audio.mel_bands)
+        self.aligner = KokoroAligner(model.text_encoder, model.audio.mel_bands)
         self.mel_loss, self.discriminators, self.weights = mel_loss, discriminators, weights
         self.mosaic_size, self.window_size = (pieces, piece_frames), (1, window_frames)
         transforms: list[Any] = [mel.stft for mel in mel_loss.mels]

@@ -8,6 +8,7 @@ from torch import nn
 from tts_trainer.contract import Phase
 from tts_trainer.models.styletts2.kokoro_model import Kokoro, style_layers
 from tts_trainer.models.styletts2.phases import PartSettings, require_known
+from tts_trainer.situation import Situation
 
 ADAPTERS = ("speaker_styles", "decoder_adapters", "predictor_adapters")
 LAYERS = (*ADAPTERS, "trunk", "predictor")
@@ -20,6 +21,23 @@ TRAINS = {  # in the order in which they run
     "discriminators": ("discriminators",),
     "everything": (*LAYERS, "wave_generator", "text_encoder", "plbert", "discriminators"),
 }
+
+
+class KokoroChoices:
+    """The `choices` of the recipe kokoro_finetune."""
+
+    compares_pitch = False
+
+    def __init__(self, situation: Situation) -> None:
+        self.situation = situation
+
+    def last_phase(self, _: Mapping[str, str]) -> tuple[str, str]:
+        late = "objective.discriminators", "objective.phases.discriminators", "objective.phases.everything"
+        if self.situation.is_given(*late):
+            return "everything", "you chose discriminators, or their phases"
+        if self.situation.on_gpu:
+            return "everything", "a GPU can afford discriminators"
+        return "layers", "discriminators are too slow on a CPU"
 
 
 def model_parts(model: Kokoro) -> dict[str, nn.Module]:
