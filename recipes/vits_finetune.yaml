@@ -1,13 +1,14 @@
 # Adapt the VITS voice in init_from to your recordings, on a GPU or a CPU.
 defaults:
-  - /excitation@choices.options.decoder.grafted.model.decoder: harmonic
-  - /decoder@choices.options.decoder.new.model.decoder: istft_small
-  - /excitation@choices.options.decoder.new.model.decoder: harmonic
+  - /excitation@choices.options.source.grafted.model.decoder: harmonic
+  - /decoder@choices.options.objective.new_decoder.model.decoder: istft_small
+  - /excitation@choices.options.objective.new_decoder.model.decoder: harmonic
+  - /discriminators@choices.options.objective.new_decoder.objective.discriminators: mel
 
 size: base
 model: {speaker_channels: 64}  # used if that voice has no speaker table
 cpu_advice: null
-data: {validation_share: 0.08, max_validation_clips: 32}
+data: {validation_share: 0.08, min_validation_clips: 4, max_validation_clips: 32}
 batch: {step_seconds: 120}
 optimizer: {lr: 1.0e-4}
 schedule: {shape: cosine, warmup: 0.01, final: 0.1}
@@ -17,7 +18,7 @@ checkpoint: {every_steps: 1000}
 choices:  # a new run settles each `auto` in this order, and prints why. A key that you give wins over any option
   _target_: tts_trainer.models.vits.finetuning.FinetuneChoices
   objective: auto
-  decoder: auto
+  source: auto
   recovery: auto
   frozen: auto
   precision: auto
@@ -40,26 +41,29 @@ choices:  # a new run settles each `auto` in this order, and prints why. A key t
         trainer: {max_epochs: 150, max_steps: 3400, average_decay: 0.99}
         checkpoint: {every_steps: 500}
         synthesis: {noise: 0.45}
-
-    decoder:
-      kept: {}
-      lowered: {init_sample_rate: 20000}  # much lower, and quick speech has too few frames for each phoneme
-      grafted: {}  # gains the source of `defaults`
-      new:  # is the one of `defaults`, whose source needs no loss on periodicity
+      new_decoder:  # and the discriminators of `defaults`
         model:
-          decoder: {channels: 192}
+          decoder: {channels: 192, source: {channels: 96}}
         objective:
-          _target_: tts_trainer.models.vits.finetuning.NewDecoderObjective
-          former: {decoder: null}  # filled from init_from
-          window_frames: 32
-          spectral_fft_sizes: [512, 2048]
-          weights: {spectral: 15, periodicity: 0}
-          catch_up: {recorded: 0}  # which needs a decoder that works
+          _target_: tts_trainer.models.vits.new_decoder.NewDecoderObjective
+          noise: 0.33
+          discriminators_from: 0.1
+          catch_up: null
+          pad_to_class: false
+          token_multiple: 1
+          weights: {mel: 20, adversarial: 2}
         batch: {step_seconds: 6}
         optimizer:
+          lr: 2.0e-3
           betas: [0.9, 0.99]
-          overrides: {decoder: {lr: 2.0e-3}}
-        trainer: {average_decay: 0.98}
+          overrides: {duration_predictor: {lr: 2.0e-4}, discriminators: {lr: 1.0e-3, betas: [0.8, 0.99]}}
+        trainer: {max_epochs: 150, max_steps: 10000, average_decay: 0.99}
+        checkpoint: {every_steps: 500}
+        synthesis: {noise: 0.33, duration_noise: 0}
+
+    source:
+      unchanged: {}
+      grafted: {}  # the decoder gains the source of `defaults`
 
     recovery:  # the shares of the run
       none: {}

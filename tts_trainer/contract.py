@@ -210,6 +210,8 @@ class SpeechModel(nn.Module, ABC):
 class Objective(nn.Module, ABC):
     """How a model is trained: the losses, and the networks that only training needs."""
 
+    replaces: Sequence[str] = ()  # parts of the model that follow the run's config, and not that of `init_from`
+
     def __init__(self, model: SpeechModel) -> None:
         super().__init__()
         self.model = model
@@ -260,6 +262,10 @@ class Objective(nn.Module, ABC):
 
         Called before `phases`, and on a resume before the weights are loaded.
         """
+
+    def left_untrained(self) -> Sequence[str]:
+        """Returns prefixes of the model's weights that `init_from` lacked, and that this run never uses."""
+        return ()
 
     def earlier_phases(self, settings: Mapping[str, Any], fresh: Collection[str]) -> Sequence[Phase]:
         """Returns the phases of the run in `init_from`, given its `objective` section and its fresh names."""

@@ -29,7 +29,8 @@ def validate_alone(config: TrainConfig) -> dict[str, float]:
                 "The corpus has no validation clips. To validate these weights on a list of your own, give "
                 "init_from=, another run_dir and data.validation_path=."
             )
-        if untrained := run.voice().description.untrained:
+        unused = run.stepper.replicas.primary.left_untrained()
+        if untrained := [name for name in run.voice().description.untrained if name not in unused]:
             logger.warning("These weights have not learnt %s, which the figures depend on.", ", ".join(untrained))
         what = f"step {run.step} of {config.run_dir}" if run.step else config.init_from
         logger.info("Validating %s, on %d clip(s).", what, clips)

@@ -2,6 +2,8 @@
 
 import json
 import math
+import subprocess
+import sys
 from dataclasses import replace
 from functools import wraps
 
@@ -64,23 +66,27 @@ def settled(monkeypatch, published, tmp_path):
 @pytest.mark.parametrize(
     ("changes", "expected"),
     [
-        ({}, "spectral lowered full text usual"),
-        ({"corpus_pitches": [180]}, "spectral kept full text usual"),
-        ({"voice_pitches": [110, 210], "corpus_pitches": [105, 200]}, "spectral kept full text usual"),
-        ({"corpus_pitches": [400]}, "spectral kept full text usual"),
-        ({"sample_rate": 16000}, "spectral kept full text usual"),
-        ({"corpus_pitches": []}, "spectral kept full text usual"),
-        ({"budget": 8 * 3600, "cpu_has_bf16": True}, "spectral lowered brief text bf16"),
+        ({}, "new_decoder unchanged none text usual"),
+        ({"corpus_seconds": 7200, "cpu_has_bf16": True}, "new_decoder unchanged none text bf16"),
+        ({"on_gpu": True, "budget": 300}, "new_decoder unchanged none text usual"),
+        ({"model": {"decoder": {}}}, "new_decoder unchanged none text usual"),
+        ({"model": {"decoder": {}}, "untrained": []}, "spectral unchanged none text usual"),
+        ({"corpus_language": "de"}, "spectral unchanged full nothing usual"),
+        ({"new_symbols": ["ʁ"], "budget": 8 * 3600}, "spectral unchanged brief nothing usual"),
+        ({"given": ["optimizer.frozen"]}, "spectral unchanged full text usual"),
+        ({"given": ["objective.discriminators", "model.decoder"]}, "adversarial unchanged full text usual"),
         ({"on_gpu": True, "cpu_has_bf16": True}, "adversarial grafted brief text usual"),
-        ({"on_gpu": True, "budget": 300}, "spectral lowered full text usual"),
+        ({"on_gpu": True, "corpus_seconds": 7200}, "adversarial grafted brief nothing usual"),
+        ({"on_gpu": True, "corpus_pitches": [180]}, "adversarial unchanged brief text usual"),
+        ({"on_gpu": True, "corpus_pitches": []}, "adversarial unchanged brief text usual"),
+        (
+            {"on_gpu": True, "voice_pitches": [110, 210], "corpus_pitches": [105, 200]},
+            "adversarial unchanged brief text usual",
+        ),
         (
             {"on_gpu": True, "budget": 300, "networks": ["discriminators"], "untrained": []},
             "adversarial grafted none text usual",
         ),
-        ({"corpus_language": "de"}, "spectral lowered full nothing usual"),
-        ({"new_symbols": ["ʁ"]}, "spectral lowered full nothing usual"),
-        ({"corpus_seconds": 7200}, "spectral lowered full nothing usual"),
-        ({"given": ["objective.discriminators", "model.decoder"]}, "adversarial kept full text usual"),
     ],
 )
 def test_the_choices_follow_the_voice_the_corpus_the_device_and_the_budget(settled, changes, expected):
@@ -89,25 +95,22 @@ def test_the_choices_follow_the_voice_the_corpus_the_device_and_the_budget(settl
 
 @pytest.mark.parametrize(
     ("options", "decoder", "has_source"),
-    [(("spectral", "kept"), "HifiGan", False), (("adversarial", "grafted"), "HifiGan", True)],
+    [
+        (("spectral", "unchanged"), "HifiGan", False),
+        (("adversarial", "grafted"), "HifiGan", True),
+        (("new_decoder", "unchanged"), "Istft", True),
+    ],
 )
 def test_an_option_can_be_named_and_builds(settled, options, decoder, has_source):
-    config, _ = open_initial(settled(f"choices.objective={options[0]}", f"choices.decoder={options[1]}"))
+    config, _ = open_initial(settled(f"choices.objective={options[0]}", f"choices.source={options[1]}"))
     assert config.model["decoder"]["_target_"].endswith(f"{decoder}Decoder")
     assert (input_limits(config).pitch_hop is not None) == has_source
     assert (config.objective["discriminators"] is None) == (options[0] == "spectral")
 
 
-def test_a_far_lower_speaker_gets_a_lower_rate_unless_one_is_given(settled):
-    assert open_initial(settled())[0].audio["sample_rate"] == 20000
-    assert settled("init_sample_rate=18000", given=["init_sample_rate"]).init_sample_rate == 18000
-
-
 def test_mistakes_get_a_message(settled):
     with pytest.raises(ConfigError, match="Did you mean 'spectral'"):
         settled("choices.objective=spectrall")
-    with pytest.raises(ConfigError, match="stopped during recovery"):
-        settled(model={"decoder": {}})
 
 
 @pytest.mark.long
@@ -121,7 +124,7 @@ def test_one_command_replaces_the_decoder_then_resumes_and_reruns(
     short = ["trainer={max_restarts:0,rehearse:false,cpu_kernels:false}", "log.sample_speakers=0", "data.workers=0"]
     own = ["optimizer.lr=7e-4", "batch.step_seconds=2", "trainer.schedule_steps=4", "choices.precision=usual"]
     run = ["recipe=vits_finetune", f"init_from={published}", f"data.path={spoken_corpus}", *short, *own]
-    run.append("choices.decoder=new")
+    run.append("choices.objective=new_decoder")
 
     def weights(folder, step, prefix):
         stored = read_checkpoint(tmp_path / folder / "checkpoints" / f"step_{step:08d}.ckpt")["state_dict"]
@@ -129,24 +132,44 @@ def test_one_command_replaces_the_decoder_then_resumes_and_reruns(
 
     assert command(*run, f"run_dir={tmp_path / 'run'}", "trainer.max_steps=1") == 0
     output = capsys.readouterr().out
-    assert "choices.decoder=new" in output
+    assert "choices.objective=new_decoder" in output
     assert found[0].voice_pitches == [pytest.approx(400, rel=0.01)]
     assert found[0].corpus_pitches[0] < found[0].corpus_pitches[1] < found[0].corpus_pitches[2] < 200
     assert output.count("usable clips") == 1
     stored = yaml.safe_load((tmp_path / "run" / "config.yaml").read_text())
-    assert (stored["choices"]["decoder"], stored["optimizer"]["lr"], stored["batch"]["step_seconds"]) == (
-        "new",
-        7e-4,
-        2,
-    )
+    assert stored["choices"]["objective"] == "new_decoder"
+    assert (stored["optimizer"]["lr"], stored["batch"]["step_seconds"]) == (7e-4, 2)
 
     monkeypatch.setattr(choices, "find_situation", lambda _: pytest.fail("A stored choice was made again."))
     assert command(*run, f"run_dir={tmp_path / 'run'}", "trainer.max_steps=3") == 0
     assert "pitch" in capsys.readouterr().out
     assert isinstance(Voice.load(tmp_path / "run").model.decoder, IstftDecoder)
-    assert not json.loads((tmp_path / "run" / "voice" / "voice.json").read_text())["untrained"]
-    original = Voice.load(published).model.decoder.state_dict()
-    torch.testing.assert_close(weights("run", 3, "former.decoder."), original, rtol=0, atol=0)
+    assert "posterior_encoder." in json.loads((tmp_path / "run" / "voice" / "voice.json").read_text())["untrained"]
+    for part in ("text_encoder", "flow"):
+        original, tuned = getattr(Voice.load(published).model, part).state_dict(), weights("run", 3, f"model.{part}.")
+        assert all(torch.equal(tensor, tuned[key][: len(tensor)]) for key, tensor in original.items())
 
     assert command(f"recipe={tmp_path / 'run' / 'config.yaml'}", f"run_dir={tmp_path / 'again'}") == 0
     torch.testing.assert_close(weights("again", 3, "model."), weights("run", 3, "model."), rtol=0, atol=0)
+
+
+@pytest.mark.long
+def test_a_new_decoder_trains_alike_on_two_ranks_and_can_be_tuned_again(published, spoken_corpus, tmp_path, capsys):
+    short = "trainer={max_steps:3,max_restarts:0,rehearse:false,precision:fp64}", "log.sample_speakers=0"
+    run = ["recipe=vits_finetune", f"data.path={spoken_corpus}", "batch={seconds:2,shards:2}", "data.workers=0", *short]
+    first = [*run, f"init_from={published}", "choices.objective=new_decoder"]
+    assert command(*first, f"run_dir={tmp_path / 'one'}") == 0
+    two = [sys.executable, "-m", "tts_trainer", *first, f"run_dir={tmp_path / 'two'}", "trainer.devices=2"]
+    subprocess.run(two, check=True, timeout=600)
+    ends = (read_checkpoint(tmp_path / name / "checkpoints/step_00000003.ckpt") for name in ("one", "two"))
+    torch.testing.assert_close(*(end["state_dict"] for end in ends), rtol=1e-7, atol=1e-7)
+
+    capsys.readouterr()
+    assert command(*run, f"init_from={tmp_path / 'one'}", f"run_dir={tmp_path / 'again'}") == 0
+    output = capsys.readouterr().out
+    assert "choices.objective=new_decoder" in output
+    (fresh,) = (line for line in output.splitlines() if line.startswith("Left fresh"))
+    assert ("posterior_encoder" in fresh, " decoder" in fresh) == (True, False)
+
+    assert command(*run, f"init_from={tmp_path / 'one'}", f"run_dir={tmp_path / 'paper'}", "discriminators=small") == 0
+    assert "recovery from generated speech from 1" in capsys.readouterr().out

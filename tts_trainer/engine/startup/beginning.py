@@ -15,7 +15,7 @@ from tts_trainer.engine.state.checkpoints import Checkpoints, Latest
 from tts_trainer.engine.state.run_folder import RunFolder
 from tts_trainer.engine.step.timeline import Timeline
 from tts_trainer.errors import ConfigError
-from tts_trainer.voice_files import StoredVoice, VoiceDescription
+from tts_trainer.voice_files import MODEL_PREFIX, StoredVoice, VoiceDescription
 
 logger = logging.getLogger(__name__)
 
@@ -42,8 +42,11 @@ class Beginning:
         """Loads the weights of init_from, and returns the names of what is still untrained."""
         if self.initial is None:
             return list(self.stored.get("fresh", []))
-        fresh = load_initial_weights(objective, self.initial.weights, str(self.config.init_from))
-        if unfinished := self._unfinished_recovery(objective, self.initial.run):
+        unfinished = self._unfinished_recovery(objective, self.initial.run)
+        unlearnt = () if unfinished else tuple(MODEL_PREFIX + name for name in self.initial.description.untrained)
+        weights = {name: tensor for name, tensor in self.initial.weights.items() if not name.startswith(unlearnt)}
+        fresh = load_initial_weights(objective, weights, str(self.config.init_from))
+        if unfinished:
             logger.warning("init_from was stopped before the end of %s, which this run repeats.", ", ".join(unfinished))
         return [*fresh, *unfinished, *objective.notes_on_initial_weights()]
 

@@ -16,14 +16,10 @@ from tts_trainer.voice_files import MODEL_PREFIX, StoredVoice, VoiceDescription
 
 logger = logging.getLogger(__name__)
 Spec = Mapping[str, Any]
-FORMER = "former"  # a key of the objective: the parts of init_from that the run replaces, and still uses
 
 
 def open_initial(config: TrainConfig, for_training: bool = True) -> tuple[TrainConfig, StoredVoice]:
-    """Returns the config of a new run from `init_from`, and that voice without the parts that the run replaces.
-
-    A replaced part that `objective.former` names goes there, with its weights.
-    """
+    """Returns the config of a new run from `init_from`, and that voice without the parts that the run replaces."""
     voice = open_trusted(config, for_training)
     base = voice.description
     config = inherit(config, base)
@@ -37,9 +33,6 @@ def open_initial(config: TrainConfig, for_training: bool = True) -> tuple[TrainC
     for part in replaced:
         logger.warning("%s is of another class than in init_from, so it starts fresh.", part.rstrip("."))
     weights = {key: tensor for key, tensor in voice.weights.items() if not key.startswith(replaced)}
-    for name in config.objective.get(FORMER, ()):
-        own = {key: tensor for key, tensor in voice.weights.items() if key.startswith(f"{MODEL_PREFIX}{name}.")}
-        weights |= {f"{FORMER}.{key.removeprefix(MODEL_PREFIX)}": tensor for key, tensor in own.items()}
     return config, replace(voice, weights=weights)
 
 
@@ -56,14 +49,13 @@ def inherit(config: TrainConfig, base: VoiceDescription) -> TrainConfig:
     """The architecture, audio settings and token convention of a voice of the same family, under the user's changes."""
     if base.family != config.family:
         return config
-    former = {name: base.model[name] for name in config.objective.get(FORMER, ())}
-    usual = {name: part for name, part in _as_the_recipe_has_it(config).items() if name not in former}
+    replaces = getattr(import_class(str(config.objective.get(TARGET))), "replaces", ())
+    usual = {name: part for name, part in _as_the_recipe_has_it(config).items() if name not in replaces}
     merged = _merged(base.model, config.model, usual)
     model = _model_class(merged).adapt_inherited_config(merged, config.model)
     text = replace(config.text, convention=base.tokenizer["convention"]).settled(base.tokenizer)
     audio = {**base.audio, "sample_rate": config.init_sample_rate or base.audio["sample_rate"]}
-    objective = {**config.objective, FORMER: former} if former else config.objective
-    return replace(config, size=None, model=model, objective=objective, audio=audio, text=text)
+    return replace(config, size=None, model=model, audio=audio, text=text)
 
 
 def inherited_tables(base: VoiceDescription | None, limits: InputLimits) -> dict[str, Any]:

@@ -31,7 +31,7 @@ FIXED = (
     *SPENT,
 )
 ARCHITECTURE = ("family", "size", "audio", "model", "objective")
-INHERITED = ("size", "audio", "model", "text.frontend", "text.convention", "objective.former")  # from init_from
+INHERITED = ("size", "audio", "model", "text.frontend", "text.convention")  # from init_from
 ABSENT = "unset"
 SHOWN = 8
 

@@ -109,5 +109,6 @@ class Run:
     def _current_description(self) -> VoiceDescription:
         """The networks that a phase is still recovering count as untrained."""
         recovering = {name for phase in self.stepper.timeline.still_recovering(self.step) for name in phase.recovers}
-        untrained = sorted(name.removeprefix("model.") for name in recovering if name.startswith("model."))
-        return replace(self.description, step=self.step, untrained=untrained)
+        untrained = [name.removeprefix("model.") for name in recovering if name.startswith("model.")]
+        untrained += self.stepper.replicas.primary.left_untrained()
+        return replace(self.description, step=self.step, untrained=sorted(untrained))

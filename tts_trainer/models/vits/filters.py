@@ -9,7 +9,8 @@ from tts_trainer.audio.spectra import AudioSettings, InverseStft
 from tts_trainer.precision import full_precision
 
 LOG_LEVEL = -4.0  # the gain of a filter whose input is zero
-LOG_BREATH = -2.0  # added to the noise's where it is voiced, since mel bands hardly tell noise from pulses
+# Hertz, and what is added there to the noise's gain where it is voiced: mel bands hardly tell noise from pulses.
+LOG_BREATH = (0, 2000, 6000), (-3.5, -2.5, 0)
 NOISE_SPECTRA = 509  # then the noise repeats. It is stored, so that an exported voice gives the same samples
 
 
@@ -19,6 +20,7 @@ class Filters(nn.Module):
     to_gain: Tensor
     to_phase: Tensor
     noise: Tensor
+    breath: Tensor
 
     def __init__(self, audio: AudioSettings, fft_size: int) -> None:
         super().__init__()
@@ -29,7 +31,8 @@ class Filters(nn.Module):
         causal_cepstra = 2 * np.fft.irfft(to_gain)[:, : fft_size // 2]
         to_phase = np.fft.rfft(causal_cepstra, fft_size).imag
         noise = np.random.RandomState(0).randn(NOISE_SPECTRA, 2 * len(mels)) * (0.75 * fft_size) ** 0.5
-        for name, table in (("to_gain", to_gain), ("to_phase", to_phase), ("noise", noise)):
+        breath = np.interp(700 * np.expm1(knots), *LOG_BREATH)
+        for name, table in (("to_gain", to_gain), ("to_phase", to_phase), ("noise", noise), ("breath", breath)):
             self.register_buffer(name, torch.tensor(table, dtype=torch.float32), persistent=False)
 
     def forward(self, log_gains: Tensor, voiced: Tensor, pulses: Tensor, inverse: InverseStft) -> tuple[Tensor, Tensor]:
@@ -38,7 +41,7 @@ class Filters(nn.Module):
             of_pulses, of_noise = (log_gains + LOG_LEVEL).clamp(max=2).chunk(2, dim=2)
             gain, phase = (of_pulses @ self.to_gain).exp(), of_pulses @ self.to_phase
             cosine, sine = gain * phase.cos(), gain * phase.sin()
-            hiss = ((of_noise + LOG_BREATH * voiced[:, :, None]) @ self.to_gain).exp()
+            hiss = ((of_noise + self.breath * voiced[:, :, None]) @ self.to_gain).exp()
             real, imaginary = _spectra(pulses, inverse).chunk(2, dim=2)
             noise_real, noise_imaginary = self._noise_for(log_gains).chunk(2, dim=2)
             return (

@@ -115,7 +115,8 @@ class VitsObjective(Objective):
         return [model.text_encoder, model.posterior_encoder, model.flow, model.decoder, *durations]
 
     def optional_weights(self) -> Sequence[str]:
-        return [*(f"model.{prefix}*" for prefix in TRAINING_ONLY), "model.*.speaker.*", "model.decoder.source*"]
+        grafts = "model.*.speaker.*", "model.decoder.source*"
+        return [*(f"model.{prefix}*" for prefix in TRAINING_ONLY), *grafts, "discriminators.*"]
 
     def note_fresh(self, names: Collection[str]) -> None:
         self._fresh = frozenset(names)

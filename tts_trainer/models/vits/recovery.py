@@ -8,7 +8,6 @@ from collections.abc import Collection
 from dataclasses import dataclass
 
 import torch
-from torch import nn
 
 from tts_trainer.contract import Batch, Losses, Phase, ShardContext
 from tts_trainer.models.vits.model import Vits
@@ -56,17 +55,15 @@ def plan_phases(catch_up: CatchUp | None, discriminators_from: float, fresh: Col
     return [phase for phase in phases if phase.share]
 
 
-def generated_speech_losses(
-    model: Vits, batch: Batch, context: ShardContext, decoder: nn.Module | None = None
-) -> Losses:
-    """The voice speaks the shard's texts, for as many frames as the shard has. `decoder` stands in for its own."""
+def generated_speech_losses(model: Vits, batch: Batch, context: ShardContext) -> Losses:
+    """The voice speaks the shard's texts, for as many frames as the shard has."""
     hop, speaker = model.audio.hop_length, model.speaker_vectors(batch.speakers)
     token_mask = length_mask(batch.token_lengths, batch.tokens.shape[1])
     with torch.no_grad():
         hidden, mean, log_std = model.text_encoder(batch.tokens, token_mask)
         durations = model.predict_durations(hidden, token_mask, speaker, noise=1.0, length_scale=1.0)
         latent, mask = model.sample_latent(mean, log_std, durations, batch.waves.shape[1] // hop, speaker, noise=1.0)
-        magnitudes = model.spectrogram((decoder or model.decoder)(latent, speaker)[:, 0])
+        magnitudes = model.spectrogram(model.decoder(latent, speaker)[:, 0])
 
     _, mean, log_std = model.posterior_encoder(magnitudes, mask, speaker)
     surprise = (log_std + 0.5 * ((latent - mean) * (-log_std).exp()).square()) * mask
