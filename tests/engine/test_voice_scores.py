@@ -134,17 +134,23 @@ def test_scoring_keeps_to_its_share_is_spread_out_and_comes_at_the_end(minutes, 
     assert any(steps / 3 < step < 3 * steps / 4 for step in scored)
 
 
-def test_a_voice_that_is_slow_to_speak_gets_fewer_takes(train_toy, run_dir, monkeypatch):
+def test_a_slow_recogniser_is_left_out_and_a_slow_voice_gets_fewer_takes(train_toy, run_dir, monkeypatch):
     clock, say = SimpleNamespace(now=0.0), panel.say
 
     def slowly(*arguments, **options):
         clock.now += 10
         return say(*arguments, **options)
 
+    def hear(*_):
+        clock.now += 20
+        return ""
+
+    monkeypatch.setattr(judges, "Recognizer", lambda *_: SimpleNamespace(hear=hear))
     monkeypatch.setattr(panel, "say", slowly)
     monkeypatch.setattr(panel, "time", SimpleNamespace(time=lambda: clock.now))
     monkeypatch.setattr(Allowance, "total", lambda *_: 65 * allowance.FEWEST_ROUNDS)
-    train_toy(*SCORED, "scoring.clips=12", scripted([3] * 9), "trainer.max_steps=1")
+    said = train_toy(*SCORED, "scoring.clips=12", "recognizer=slow", scripted([3] * 9), "trainer.max_steps=1")
+    assert "Errors are not scored" in said
     assert len(json.loads((run_dir / "voice_scores.json").read_text())["takes"]) == 6
 
 

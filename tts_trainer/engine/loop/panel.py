@@ -24,6 +24,7 @@ from tts_trainer.voice import Voice
 logger = logging.getLogger(__name__)
 FEWEST_TAKES = 4
 ENROLLED = 10  # training clips of each speaker, for likeness
+WITHOUT_ERRORS = "Errors are not scored, since the recogniser would exceed scoring.share. `evaluate` gives them."
 
 
 class Take(NamedTuple):
@@ -64,18 +65,16 @@ class Panel:
         return [self._rate(take, say(voice, take, take.seed), voice.sample_rate) for take in self.takes]
 
     def _new_board(self, voice: Voice, round_seconds: float) -> Scoreboard:
-        run, began = self.run, time.time()
-        say(voice, self.takes[0], seed=0)
-        saying, began = time.time() - began, time.time()
+        run, seconds = self.run, self._time_a_take(voice)
+        if self.judges.recognizer and FEWEST_TAKES * seconds > round_seconds:
+            logger.info(WITHOUT_ERRORS)
+            self.judges.recognizer = None
+            seconds = self._time_a_take(voice)
+        self.takes = self.takes[: int(np.clip(round_seconds / seconds, FEWEST_TAKES, run.config.scoring.clips))]
         recordings: dict[str, Rating] = {}
-        for count, take in enumerate(self.takes, start=1):
+        for take in self.takes:
             if take.name not in recordings:
-                wave = _recording(run.corpus.validation, take.clip)
-                recordings[take.name] = self._rate(take, wave, run.corpus.limits.sample_rate)
-            each = saying + (time.time() - began) / len(recordings)
-            if count >= FEWEST_TAKES and each * (count + 1) > round_seconds:
-                self.takes = self.takes[:count]
-                break
+                recordings[take.name] = self._rate_recording(take)
         again = f", in {len(self.takes)} takes" if len(self.takes) > len(recordings) else ""
         logger.info("Scoring the voice on %d held-out sentence(s)%s.", len(recordings), again)
         if len(recordings) < FEWEST_TAKES:
@@ -83,6 +82,18 @@ class Panel:
         logger.info("Recordings: %s.", in_words(list(recordings.values())))
         of_takes = [recordings[take.name] for take in self.takes]
         return Scoreboard(judges_of(run.config), _listed(self.takes), of_takes, self._rate_base())
+
+    def _time_a_take(self, voice: Voice) -> float:
+        """A recording stands in for it before the judges, since a recogniser rambles on an untrained voice."""
+        self._last.clear()
+        began = time.time()
+        say(voice, self.takes[0], seed=0)
+        self._rate_recording(self.takes[0])
+        return max(time.time() - began, 1e-6)
+
+    def _rate_recording(self, take: Take) -> Rating:
+        corpus = self.run.corpus
+        return self._rate(take, _recording(corpus.validation, take.clip), corpus.limits.sample_rate)
 
     def _rate_base(self) -> list[Rating]:
         config = self.run.config

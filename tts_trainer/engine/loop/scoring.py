@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 
 from tts_trainer.console import working_on
 from tts_trainer.engine.loop.allowance import FEWEST_ROUNDS, RECOGNIZER_SECONDS, Allowance
-from tts_trainer.engine.loop.panel import Panel, judges_of
+from tts_trainer.engine.loop.panel import WITHOUT_ERRORS, Panel, judges_of
 from tts_trainer.engine.loop.validation import Validator
 from tts_trainer.engine.state.run import Run
 from tts_trainer.evaluation.judges import Judges
@@ -108,9 +108,7 @@ class VoiceScorer:
             run.clear_scoreboard()
         recordings, recognizer = run.scoreboard.recordings, config.recognizer
         if recognizer and not (recordings[0].errors if recordings else total_seconds >= RECOGNIZER_SECONDS):
-            logger.info(
-                "Errors are not scored, since the recogniser would exceed scoring.share. `evaluate` gives them."
-            )
+            logger.info(WITHOUT_ERRORS)
             recognizer = None
         language = run.corpus.tokenizer.language
         with working_on("loading the models that score speech, which the first time means downloading them"):
