@@ -53,7 +53,7 @@ def _has_one_output(conv: nn.Module) -> bool:
 
 def _sum_of_taps(conv: Any, x: Tensor) -> Tensor:
     """For a decoder's last layer, on which torch's convolution spends ten times as long."""
-    taps = F.pad(conv.weight.mT @ x, conv.padding * 2)  # [batch, taps, time]
+    taps = F.pad((x.mT @ conv.weight).mT, conv.padding * 2)  # [batch, taps, time]
     y = torch.stack([taps[:, tap, None, tap : tap + x.shape[2]] for tap in range(taps.shape[1])]).sum(0)
     return y if conv.bias is None else y + conv.bias
 

@@ -8,6 +8,7 @@ zero, so a trained decoder that gains one sounds as it did.
 import math
 from collections.abc import Sequence
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 from torch.nn.utils.parametrizations import weight_norm
@@ -31,7 +32,8 @@ class ResidualBlock(nn.Module):
         for unit, dilated in enumerate(self.dilated):
             # In place on a copy, the backward keeps no second tensor.
             branch = dilated(F.leaky_relu_(x.clone(), SLOPE) if x.requires_grad else F.leaky_relu(x, SLOPE))
-            x = x + (self.plain[unit](F.leaky_relu_(branch, SLOPE)) if self.plain else branch)
+            branch = self.plain[unit](F.leaky_relu_(branch, SLOPE)) if self.plain else branch
+            x = x + branch if torch.is_grad_enabled() else branch.add_(x)
         return x
 
 
@@ -95,4 +97,4 @@ class HifiGanDecoder(AnyLayout):
         signals = self.source(self.source.predict(latent, speaker) if pitch is None else pitch) if self.source else None
         for index, stage in enumerate(self.stages):
             x = stage(x, None if signals is None else self.source_inputs[index](signals))
-        return self.output(F.leaky_relu(x, 0.01)).tanh()
+        return self.output(F.leaky_relu_(x, 0.01)).tanh()
