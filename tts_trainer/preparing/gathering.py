@@ -112,7 +112,10 @@ def _entry(preparation: Preparation, digest: str, corpus: PreparedCorpus) -> Ent
     share, left_out = result.kept_seconds / result.speech_seconds, [clip for clip in result.clips if clip.left_out]
     kept = f"{len(clips) - len(left_out)} clips hold {share:.1%} of its {clock(result.speech_seconds)} of speech"
     logger.info("  %s, in the language %s. Stretches left out: %d.", kept, result.language, len(left_out))
-    remarks = [f"Left out at {clock(clip.start)}: {clip.text[:80]!r}. {clip.note}"[:240] for clip in left_out]
+    remarks = [
+        f"Left out at {clock(clip.start)}{f': {clip.text[:80]!r}' if clip.text else ''}. {clip.note}"[:240]
+        for clip in left_out
+    ]
     for line in (*result.notes[:NOTES_PRINTED], *remarks[:NOTES_PRINTED]):
         logger.info("  %s", line)
     if share < LEAST_KEPT:
@@ -157,5 +160,5 @@ def _conclude(entries: Sequence[Entry], out: str) -> None:
     if not kept:
         raise DataError(f"No clip could be kept. {page} shows what was heard, and why it was left out.")
     minutes, doubtful = sum(clip.seconds for clip in kept) / 60, sum(clip.doubt > 0 for clip in kept)
-    logger.info("%s has %d clips of %.1f minutes in all, and %d are doubtful.", out, len(kept), minutes, doubtful)
+    logger.info("%s has %d clips of %.1f minutes in all. Doubtful clips: %d.", out, len(kept), minutes, doubtful)
     logger.info("Proofread them in %s, and train with %s", page, shlex.quote(f"data.path={out}"))
