@@ -24,7 +24,6 @@ from tts_trainer.nn.layers import length_mask
 from tts_trainer.nn.linear_aligner import LinearAligner
 from tts_trainer.precision import at_least_float32
 
-ALIGNMENT_SHARE = 0.03
 GUESSED_STEPS = 8  # on the voice's own durations, stretched. Then the aligner learns from its own alignments
 MEMORY_FRAMES = 15_000  # so that it forgets its first ones
 PHRASE_TOKENS = 9
@@ -39,15 +38,16 @@ class Stretched(Encoding):
 class NewDecoderObjective(VitsObjective):
     """`noise` is the prior's in training, and should be that of synthesis. The decoder is given whole clips."""
 
-    replaces = ("decoder",)
+    replaces: Sequence[str] = ("decoder",)
+    trained: Sequence[str] = ("aligner", "decoder", "duration_predictor")
+    alignment_share = 0.03
 
     def __init__(self, noise: float, **options: Any) -> None:
         super().__init__(**options)
         if not self.model.source:
             raise ValueError("the new decoder needs a source, which excitation=harmonic gives it")
         audio, self.noise = self.model.audio, noise
-        width = self.model.text_encoder.embedding.embedding_dim
-        self.aligner = LinearAligner(width, audio.mel_bands, memory_frames=MEMORY_FRAMES)
+        self.aligner = LinearAligner(self.aligner_width(), audio.mel_bands, memory_frames=MEMORY_FRAMES)
         halved = {name: getattr(audio, name) // 2 for name in ("fft_size", "window_length", "hop_length")}
         self.short_spectrogram = Spectrogram(replace(audio, **halved, mel_bands=audio.mel_bands * 4 // 5))
 
@@ -55,12 +55,15 @@ class NewDecoderObjective(VitsObjective):
         groups = super().parameter_groups()
         return {**groups, "generator": {**groups["generator"], "aligner": self.aligner}}
 
+    def optional_weights(self) -> Sequence[str]:
+        return [*super().optional_weights(), "aligner.*"]
+
     def left_untrained(self) -> Sequence[str]:
         return TRAINING_ONLY if "model.posterior_encoder.input.weight" in self._fresh else ()
 
     def phases(self) -> Sequence[Phase]:
-        start, rest = 1.0 if self.discriminators is None else self.discriminators_from, 1 - ALIGNMENT_SHARE
-        shares = {"alignment": ALIGNMENT_SHARE, "reconstruction": rest * start, "adversarial": rest * (1 - start)}
+        start, rest = 1.0 if self.discriminators is None else self.discriminators_from, 1 - self.alignment_share
+        shares = {"alignment": self.alignment_share, "reconstruction": rest * start, "adversarial": rest * (1 - start)}
         return [Phase(name, share) for name, share in shares.items() if share]
 
     def earlier_phases(self, settings: Mapping[str, Any], fresh: Collection[str]) -> Sequence[Phase]:
@@ -71,7 +74,7 @@ class NewDecoderObjective(VitsObjective):
             compute = partial(self.alignment, guessed=step < GUESSED_STEPS)
             return [Pass("main", compute, {"generator": ["aligner"]}, self.aligner.fit)]
         speakers = [] if self.model.speakers is None else ["speakers"]
-        updates = {"generator": ["aligner", "decoder", "duration_predictor", *speakers]}
+        updates = {"generator": [*self.trained, *speakers]}
         if phase == "adversarial":
             updates["discriminator"] = ["discriminators"]
         return [Pass("main", partial(self.losses, adversarial=phase == "adversarial"), updates, self.aligner.fit)]
@@ -79,6 +82,13 @@ class NewDecoderObjective(VitsObjective):
     def enter_phase(self, phase: str) -> None:
         self.model.text_encoder.eval()
         self.model.duration_predictor.eval()  # dropout would shift the rounded durations
+
+    def aligner_width(self) -> int:
+        return self.model.text_encoder.embedding.embedding_dim
+
+    def aligner_inputs(self, batch: Batch, hidden: Tensor) -> Tensor:
+        """[batch, tokens, aligner_width]"""
+        return hidden.transpose(1, 2)
 
     def alignment(self, batch: Batch, context: ShardContext, guessed: bool) -> Losses:
         """Fits the aligner alone."""
@@ -96,18 +106,17 @@ class NewDecoderObjective(VitsObjective):
     def encode(self, batch: Batch) -> Stretched:
         model, source = self.model, self.model.source
         assert source is not None
-        frames = int(batch.host.sample_lengths.max()) // model.audio.hop_length
-        magnitudes = model.spectrogram(batch.waves, batch.sample_lengths)[:, :, :frames]
+        magnitudes = model.spectrogram(batch.waves, batch.sample_lengths)
+        frames = magnitudes.shape[2]  # with the padding, since each new shape compiles kernels
         speaker = model.speaker_vectors(batch.speakers)
         token_mask = length_mask(batch.token_lengths, batch.tokens.shape[1])
-        with torch.no_grad():
-            hidden, mean, log_std = model.text_encoder(batch.tokens, token_mask)
+        hidden, mean, log_std = model.text_encoder(batch.tokens, token_mask)
         durations, moments = self._align(batch, hidden, magnitudes)
-        with torch.no_grad():
-            latent, mask = model.sample_latent(mean, log_std, durations, frames, speaker, self.noise)
+        fixed_speaker = None if speaker is None else speaker.detach()  # so that a frozen flow has no backward
+        latent, mask = model.sample_latent(mean, log_std, durations, frames, fixed_speaker, self.noise)
 
         pitch = batch.extras["pitch"] if "pitch" in batch.extras else source.track(batch.host.waves).to(batch.waves)
-        pitch = _without_octave_errors(pitch[:, :frames])
+        pitch = _without_octave_errors(pitch)
         predicted = model.duration_predictor.predict(hidden, token_mask, speaker, 0.0)
         sums = magnitudes.new_zeros(()), _rhythm_error(predicted, durations, token_mask)
         path, pitch_loss = durations_to_path(durations, frames), source.loss(latent, mask, speaker, pitch)
@@ -137,9 +146,9 @@ class NewDecoderObjective(VitsObjective):
     ) -> tuple[Tensor, Tensor]:
         """Returns durations [batch, tokens], and the zero that teaches them to the aligner."""
         mels, hop = self.model.spectrogram.log_mel(magnitudes) / 2, self.model.audio.hop_length
-        durations, moments = torch.zeros_like(batch.tokens), []
+        inputs, durations, moments = self.aligner_inputs(batch, hidden), torch.zeros_like(batch.tokens), []
         for item, (tokens, samples) in enumerate(zip(batch.host.token_lengths, batch.host.sample_lengths, strict=True)):
-            clip = hidden[item, :, :tokens].T, mels[item, :, : samples // hop]
+            clip = inputs[item, :tokens], mels[item, :, : samples // hop]
             durations[item, :tokens] = self.aligner(*clip) if guess is None else guess[item, :tokens]
             moments.append(self.aligner.collect(*clip, durations[item, :tokens]))
         return durations, torch.stack(moments).sum()
