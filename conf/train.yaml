@@ -77,6 +77,7 @@ scoring:  # of what the voice says, at validation. It chooses the best checkpoin
   clips: 16  # held-out sentences, at most; 0 leaves the choice to the validation loss
   share: 0.08  # of the run's time, at most; null scores at every validation
   patience: null  # stop after this many scorings without a clear gain
+  restore_best: false  # a run that ends over-trained leaves its best checkpoint's weights in voice/
 
 log:
   every_steps: 50

@@ -6,6 +6,7 @@ size: base
 init_from: onnx-community/Kokoro-82M-v1.0-ONNX/onnx/model.onnx
 data: {validation_share: 0.08, min_validation_clips: 4, max_validation_clips: 16}
 checkpoint: {every_minutes: 10}
+scoring: {restore_best: true}
 
 choices:
   _target_: tts_trainer.models.styletts2.kokoro_tuning.stages.KokoroChoices

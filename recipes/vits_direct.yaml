@@ -22,4 +22,5 @@ optimizer:
 schedule: {final: 0.05}
 trainer: {max_steps: 20000, average_decay: 0.99}
 checkpoint: {every_steps: 2000}
+scoring: {restore_best: true}
 synthesis: {noise: 0}

@@ -14,6 +14,7 @@ optimizer: {lr: 1.0e-4}
 schedule: {shape: cosine, warmup: 0.01, final: 0.1}
 trainer: {max_epochs: 1000, max_steps: 20000}
 checkpoint: {every_steps: 1000}
+scoring: {restore_best: true}
 
 choices:  # a new run settles each `auto` in this order, and prints why. A key that you give wins over any option
   _target_: tts_trainer.models.vits.finetuning.FinetuneChoices

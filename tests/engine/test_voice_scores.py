@@ -17,6 +17,7 @@ from tts_trainer.engine.loop import advice, allowance, panel
 from tts_trainer.engine.loop.allowance import Allowance
 from tts_trainer.errors import Stopped
 from tts_trainer.evaluation import judges
+from tts_trainer.voice_files import read_voice
 
 QUICK = ["trainer.rehearse=false", "checkpoint={every_steps:1,keep:1}", "data.validation_share=0.3", "logger=csv"]
 SCORED = [*QUICK, "scoring={clips:4,share:null}", "recognizer=null", "speaker_encoder=null"]
@@ -54,6 +55,16 @@ def test_the_best_follows_the_voice_and_not_the_loss_and_the_weights_are_the_sam
     said = train_toy(*QUICK, "scoring.clips=0", f"run_dir={tmp_path / 'plain'}")
     assert (kept(tmp_path / "plain"), "best so far" in said) == ([6], False)  # the loss fell at every step
     torch.testing.assert_close(weights(run_dir), weights(tmp_path / "plain"), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(("restore", "levels", "step"), [(True, PEAKED, 3), (True, [3] * 6, 6), (False, PEAKED, 6)])
+def test_an_over_trained_run_can_leave_its_best_voice_and_does_so_again(train_toy, run_dir, restore, levels, step):
+    for _ in ("trains", "has finished"):
+        train_toy(*SCORED, scripted(levels), f"scoring.restore_best={restore}")
+        left, wanted = (read_voice(run_dir / name) for name in ("", f"checkpoints/step_{step:08}.ckpt"))
+        assert left.description.step == step
+        torch.testing.assert_close(left.model_weights(), wanted.model_weights(), rtol=0, atol=0)
+    assert 6 in kept(run_dir)
 
 
 def test_the_best_outlives_a_resume_without_the_judges_which_says_what_is_missing(train_toy, run_dir, monkeypatch):

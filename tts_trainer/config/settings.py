@@ -184,6 +184,7 @@ class ScoringSettings:
     clips: int = 0
     share: float | None = 0.08
     patience: int | None = None
+    restore_best: bool = False
 
     def __post_init__(self) -> None:
         require_at_least(self, 0, "clips")

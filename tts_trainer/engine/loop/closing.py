@@ -1,4 +1,4 @@
-"""What a person is told when a run ends."""
+"""The voice that a run leaves, and what a person is told of it."""
 
 import logging
 import shlex
@@ -6,6 +6,7 @@ import shlex
 from tts_trainer.config.recipes import rerun_command
 from tts_trainer.engine.loop.advice import closing_advice
 from tts_trainer.engine.state.run import Run
+from tts_trainer.voice_files import read_voice, write_voice
 
 logger = logging.getLogger(__name__)
 
@@ -21,10 +22,11 @@ def log_end(run: Run, unfinished: str = "Out of time") -> None:
         logger.info("%s", reason)
         return
     logger.info("%s", closing_advice(run))
+    step = _restore_best(run)
     values = {"voice": config.run_dir, "text": run.corpus.sample_texts[0], "speaker": run.corpus.speakers[0]}
     arguments = " ".join(f"{key}={shlex.quote(value)}" for key, value in values.items())
     lines = [
-        f"Listen:       {run.folder.samples_of(run.step)}",
+        f"Listen:       {run.folder.samples_of(step)}",
         f"Synthesise:   python -m tts_trainer synthesize {arguments} out=speech.wav",
     ]
     if isinstance(recordings := config.data.validation_path or config.data.path, str):
@@ -32,12 +34,27 @@ def log_end(run: Run, unfinished: str = "Out of time") -> None:
         lines.append(f"Compare:      python -m tts_trainer evaluate {sources} report=scores.json")
     if config.logger.get("tensorboard"):
         lines.append(f"Curves:       tensorboard --logdir {shlex.quote(str(run.folder.tensorboard))}")
-    if finished:
-        lines.append(f"Train longer, from the start: {rerun_command(config, 'trainer.budget=8h')}")
-    else:
+    if not finished:
         lines.append(f"Train on:     python -m tts_trainer {shlex.quote(f'run_dir={config.run_dir}')}")
+    elif step == run.step:
+        lines.append(f"Train longer, from the start: {rerun_command(config, 'trainer.budget=8h')}")
     if config.data.path is None:
         lines.append(
             f"Your own recordings: python -m tts_trainer recipe={config.recipe} data.path=my_corpus run_dir=runs/mine"
         )
     logger.info("\n".join(lines))
+
+
+def _restore_best(run: Run) -> int:
+    """Returns the step that the run's voice is from. The checkpoints stay, so training can go on from the last."""
+    standings = run.standings()
+    if not (run.config.scoring.restore_best and standings and standings.is_better(standings.best, standings.last)):
+        return run.step
+    if standings.last != run.step or not (path := run.checkpoints.path_of(standings.best)).exists():
+        return run.step
+    best = read_voice(path)
+    untrained = tuple(best.description.untrained)
+    weights = {name: tensor for name, tensor in best.model_weights().items() if not name.startswith(untrained)}
+    write_voice(run.folder.voice, best.description, weights)
+    logger.info("The run's voice is now that of step %d (scoring.restore_best).", standings.best)
+    return standings.best
