@@ -15,6 +15,7 @@ from tests.support import command
 from tts_trainer.checkpoint import read_checkpoint
 from tts_trainer.engine.loop import advice, allowance, panel
 from tts_trainer.engine.loop.allowance import Allowance
+from tts_trainer.engine.state.scoreboard import Standings
 from tts_trainer.errors import Stopped
 from tts_trainer.evaluation import judges
 from tts_trainer.voice_files import read_voice
@@ -65,6 +66,13 @@ def test_an_over_trained_run_can_leave_its_best_voice_and_does_so_again(train_to
         assert left.description.step == step
         torch.testing.assert_close(left.model_weights(), wanted.model_weights(), rtol=0, atol=0)
     assert 6 in kept(run_dir)
+
+
+def test_a_fall_that_four_clips_cannot_make_clear_still_counts():
+    standings = Standings({1: [3.9, 3.1, 3.6, 3.2], 2: [3.0, 3.2, 2.9, 3.3]})
+    assert standings.fell
+    assert not standings.is_better(1, 2)
+    assert not Standings({1: [3.0] * 4, 2: [2.96] * 4}).fell
 
 
 def test_the_best_outlives_a_resume_without_the_judges_which_says_what_is_missing(train_toy, run_dir, monkeypatch):

@@ -48,7 +48,7 @@ def log_end(run: Run, unfinished: str = "Out of time") -> None:
 def _restore_best(run: Run) -> int:
     """Returns the step that the run's voice is from. The checkpoints stay, so training can go on from the last."""
     standings = run.standings()
-    if not (run.config.scoring.restore_best and standings and standings.is_better(standings.best, standings.last)):
+    if not (run.config.scoring.restore_best and standings and standings.fell):
         return run.step
     if standings.last != run.step or not (path := run.checkpoints.path_of(standings.best)).exists():
         return run.step

@@ -97,14 +97,16 @@ class Reporter(Callback):
         if not run.folder.watch.has_gone():  # the Saver is about to stop the run
             self.board.log_metrics(means | figures, run.step)
 
-        losses = [f"{name.removeprefix(LOSS)} {value:.3f}" for name, value in means.items() if name.startswith(LOSS)]
+        shown = {name: value for name, value in means.items() if value}  # a zero only carries an aligner's statistics
+        losses = [f"{name.removeprefix(LOSS)} {value:.3f}" for name, value in shown.items() if name.startswith(LOSS)]
         speed = f"{step_rate:.2f} steps/s, {audio_rate:.1f} s of audio/s"
         if self.has_bar:
             self.bar.update(self.task, description=f"{speed} | {', '.join(losses[:2])}")
         else:
             total = run.config.trainer.max_steps
             left = timedelta(seconds=round((total - run.step) / step_rate))
-            logger.info("step %d/%d | %s | %s | %s left", run.step, total, ", ".join(losses), speed, left)
+            parts = f"step {run.step}/{total}", ", ".join(losses), speed, f"{left} left"
+            logger.info("%s", " | ".join(filter(None, parts)))
         self.memory.check()
         self._values.clear()
         self._steps, self._audio_seconds, self._since = 0, 0.0, time.monotonic()

@@ -8,7 +8,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-from tts_trainer.evaluation.ratings import Rating, clearly_above, figures_of, merits
+from tts_trainer.evaluation.ratings import SMALLEST_DIFFERENCE, Rating, clearly_above, figures_of, merits
 from tts_trainer.evaluation.recognizer import Errors
 from tts_trainer.files import write_text
 
@@ -76,6 +76,11 @@ class Standings:
         for step in self.merits:
             gain = step if self.is_better(step, gain) else gain
         return gain
+
+    @property
+    def fell(self) -> bool:
+        """Whether the best step is the better bet. Few clips seldom make a fall clear, so the means decide."""
+        return fmean(self.merits[self.best]) - fmean(self.merits[self.last]) > SMALLEST_DIFFERENCE
 
     def is_better(self, step: int, other: int) -> bool:
         return clearly_above(self.merits[step], self.merits[other])
