@@ -34,7 +34,7 @@ def draw(rows: dict[str, list[np.ndarray]], path: Path) -> None:
     figure = Figure(figsize=(3 * len(VOICES), 2.4 * len(rows)), layout="constrained")
     for axes, (title, waves) in zip(figure.subplots(len(rows), len(VOICES), sharey=True), rows.items(), strict=True):
         for plot, speaker, wave in zip(axes, VOICES, waves, strict=False):
-            plot.specgram(wave + 1e-6, 1024, RATE, noverlap=960, cmap="magma", vmin=-100, vmax=-30)
+            plot.specgram(wave + 1e-6, NFFT=1024, Fs=RATE, noverlap=960, cmap="magma", vmin=-100, vmax=-30)
             plot.set(title=f"{speaker}: {title}", ylim=(0, 5000))
     figure.supxlabel("seconds")
     figure.supylabel("hertz")
