@@ -160,7 +160,8 @@ def _remind(since: float, done: threading.Event) -> None:
             if done.is_set() or time.monotonic() - _Output.last_write < LONGEST_SILENCE_SECONDS:
                 continue
             since, activity = time.monotonic(), _activities[-1]
-            line = {"msg": f"Still {activity.what} ({since - activity.began:.0f} s).", "levelno": logging.INFO}
+            lasted = f" ({seconds} s)" if (seconds := round(since - activity.began)) else ""
+            line = {"msg": f"Still {activity.what}{lasted}.", "levelno": logging.INFO}
             for handler in PACKAGE_LOGGER.handlers:
                 if isinstance(handler, _TerminalHandler) and PACKAGE_LOGGER.isEnabledFor(logging.INFO):
                     handler.handle(logging.makeLogRecord(line))
