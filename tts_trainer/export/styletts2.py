@@ -5,8 +5,7 @@ The graph draws nothing at random. Its caller brings the noise, so that a result
 
 import copy
 import json
-import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,11 +13,10 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.overrides import TorchFunctionMode
 
 from tts_trainer.errors import UserError
 from tts_trainer.export.comparison import SPECTRA, largest_difference
-from tts_trainer.export.tracing import runner, trace
+from tts_trainer.export.tracing import SpeltOut, runner, trace
 from tts_trainer.export.weights import Weights, with_weights
 from tts_trainer.files import atomic_write, write_text
 from tts_trainer.models.styletts2.model import DEFAULT_STEPS, Skill, StyleTts2
@@ -27,20 +25,9 @@ from tts_trainer.voice import Voice
 FORMAT_VERSION = 1
 OPSET = 17
 NOISE_SAMPLES = 2**16  # for the comparison
-# What the exporter lacks, or gets wrong.
-_SPELT_OUT: dict[Any, Callable[..., Tensor]] = {
-    Tensor.mT.__get__: lambda x: x.transpose(-1, -2),  # type: ignore[attr-defined]
-    Tensor.copysign: lambda x, sign: torch.where(sign < 0, -x.abs(), x.abs()),
-    Tensor.hypot: lambda x, y: (x * x + y * y).sqrt(),
-    Tensor.atan2: lambda y, x: (
-        torch.where(x == 0, math.pi / 2 * y.sign(), (y / x).atan()) + math.pi * (x < 0) * torch.where(y < 0, -1.0, 1.0)
-    ),
-    Tensor.cumsum: lambda x, dim: x.double().cumsum(dim).to(x.dtype),  # as torch's own does on a CPU
-    Tensor.sinc: lambda x: torch.where(x == 0, 1.0, (math.pi * x).sin() / (math.pi * x)),
-}
 
 
-class GivenNoise(TorchFunctionMode):
+class GivenNoise(SpeltOut):
     """Normal draws take the values of `noise` in order, and go round again if they are too few."""
 
     def __init__(self, noise: Tensor) -> None:
@@ -54,9 +41,7 @@ class GivenNoise(TorchFunctionMode):
             count = args[0].flatten().shape[0]
             places, self.used = self.used + torch.arange(count), self.used + count
             return self.noise[places % self.noise.shape[0]].view_as(args[0])
-        if torch.jit.is_tracing():
-            function = _SPELT_OUT.get(function, function)
-        return function(*args, **(kwargs or {}))
+        return super().__torch_function__(function, types, args, kwargs)
 
 
 class _Graph(nn.Module):

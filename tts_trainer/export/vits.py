@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from tts_trainer.export.comparison import SAMPLES, SPECTRA, largest_difference
-from tts_trainer.export.tracing import runner, trace
+from tts_trainer.export.tracing import SpeltOut, runner, trace
 from tts_trainer.export.weights import Weights, with_weights
 from tts_trainer.voice import Voice
 
@@ -32,7 +32,8 @@ class _Graph(nn.Module):
     def forward(self, tokens: Tensor, lengths: Tensor, scales: Tensor, speaker: Tensor | None = None) -> Tensor:
         speaker = torch.zeros(1, dtype=torch.long) if speaker is None else speaker
         options = {} if self.pitch == 1 else {"pitch": self.pitch}  # a subclass's forward may lack it
-        return self.model(tokens, lengths, speaker, scales[0], scales[2], scales[1], **options).waves[:, None]
+        with SpeltOut():
+            return self.model(tokens, lengths, speaker, scales[0], scales[2], scales[1], **options).waves[:, None]
 
 
 def compared_by(voice: Voice) -> str:

@@ -7,7 +7,7 @@ import torch
 
 from tests.models.styletts2.small import GENERATORS, with_generator
 from tests.support import command, untrained_voice
-from tts_trainer.export import styletts2
+from tts_trainer.export import tracing
 from tts_trainer.models.styletts2.model import Skill
 
 TEXT = "Hello, it's me!"
@@ -56,7 +56,7 @@ def test_what_cannot_be_exported_is_explained(change, format, message, tmp_path,
 
 
 def test_an_export_that_differs_is_not_written(tmp_path, monkeypatch, capsys):
-    monkeypatch.setitem(styletts2._SPELT_OUT, torch.Tensor.sinc, torch.cos)
+    monkeypatch.setitem(tracing._SPELT_OUT, torch.Tensor.sinc, torch.cos)
     assert export(voice_with("filter", Skill.PROSODY), tmp_path) == 1
     assert "discarded" in capsys.readouterr().err
     assert not (tmp_path / "voice.onnx").exists()
