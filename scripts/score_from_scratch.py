@@ -29,6 +29,7 @@ def plot(curves: dict[str, list[tuple[float, float]]], recorded: float, path: Pa
         axes.semilogx(*zip(*sorted(points), strict=True), "o-", label=recipe)
     axes.axhline(recorded, color="grey", linestyle=":", label="the recordings")
     axes.set(xlabel="Minutes of one core", ylabel="Wrong characters, %", ylim=0)
+    axes.xaxis.set_major_formatter("{x:g}")
     axes.legend()
     figure.savefig(path, dpi=80)
 
