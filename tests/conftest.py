@@ -32,8 +32,13 @@ def remembered_configs():
 
 @pytest.fixture(autouse=True)
 def plain_logging():
-    """Undo `show_messages`, which would hide later tests' messages from `caplog`."""
+    """Undo `show_messages` and a Hydra sweep, which would change what later tests' `caplog` hears."""
+    level, handlers = logging.root.level, set(logging.root.handlers)
     yield
+    logging.root.setLevel(level)
+    for handler in logging.root.handlers[:]:
+        if handler not in handlers and type(handler) is logging.StreamHandler:
+            logging.root.removeHandler(handler)
     logger = logging.getLogger("tts_trainer")
     logger.handlers.clear()
     logger.setLevel(logging.NOTSET)
