@@ -44,7 +44,7 @@ choices:  # a new run settles each `auto` in this order, and prints why. A key t
         synthesis: {noise: 0.45}
       new_decoder:  # and the discriminators of `defaults`
         model:
-          decoder: {channels: 192, source: {channels: 96}}
+          decoder: {channels: 192, emphasis: 0.4, source: {channels: 96}}
         objective:
           _target_: tts_trainer.models.vits.new_decoder.NewDecoderObjective
           noise: 0.33
@@ -60,7 +60,7 @@ choices:  # a new run settles each `auto` in this order, and prints why. A key t
           overrides: {duration_predictor: {lr: 2.0e-4}, discriminators: {lr: 1.0e-3, betas: [0.8, 0.99]}}
         trainer: {max_epochs: 150, max_steps: 10000, average_decay: 0.99}
         checkpoint: {every_steps: 500}
-        synthesis: {noise: 0.33, duration_noise: 0}
+        synthesis: {noise: 0, duration_noise: 0}
 
     source:
       unchanged: {}

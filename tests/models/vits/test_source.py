@@ -64,6 +64,31 @@ def test_the_filters_have_the_gains_asked_for_and_answer_after_the_pulse():
     torch.testing.assert_close(gains[3:-3], (resonance @ bank.to_gain - 1)[3:-3], atol=0.1, rtol=0)
 
 
+def test_emphasis_raises_a_formant_at_the_same_loudness_and_only_outside_training():
+    inverse, pulse = InverseStft(512, 128), torch.eye(2048)[None, 1000]
+    resonance = torch.exp(-((torch.arange(64) - 30) ** 2) / 4)
+    log_gains = torch.cat([resonance, torch.full((64,), -30.0)]).expand(1, 16, -1)
+
+    def response(emphasis, training=False):
+        bank = filters.Filters(AUDIO, 512, emphasis).train(training)
+        return torch.fft.rfft(inverse(*bank(log_gains, torch.ones(1, 16), pulse, inverse), trim=192)[0, 900:1412]).abs()
+
+    plain, raised = response(0), response(0.5)
+    peak = int(plain.argmax())
+    contrasts = [float((gains[peak] / gains[peak + 12]).log()) for gains in (plain, raised)]
+    assert contrasts[1] / contrasts[0] == pytest.approx(1.5, abs=0.05)
+    assert float(raised.norm() / plain.norm()) == pytest.approx(1, abs=0.1)
+    torch.testing.assert_close(response(0.5, training=True), plain)
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"), [("emphasis=40", "from 0 to 1"), ("emphasis=0.4 excitation=none", "excitation=harmonic")]
+)
+def test_an_emphasis_that_cannot_work_is_refused(keys, message):
+    with pytest.raises(ConfigError, match=message):
+        objective_of("vits_ms", ["size=tiny", *f"+model.decoder.{keys}".split()])
+
+
 def test_the_predictor_learns_a_pitch_that_the_latent_holds(source):
     latent = torch.randn(2, 4, 60)
     pitch = 120 * 2 ** (0.2 * latent[:, 0]) * (latent[:, 1] > 0)

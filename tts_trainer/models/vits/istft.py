@@ -48,8 +48,13 @@ class IstftDecoder(AnyLayout):
         fft_hop: int,
         speaker_channels: int,
         source: HarmonicSource | None = None,
+        emphasis: float = 0.0,
     ) -> None:
         super().__init__()
+        if not 0 <= emphasis <= 1:
+            raise ValueError(f"emphasis is a share from 0 to 1, such as 0.4, not {emphasis}")
+        if emphasis and source is None:
+            raise ValueError("emphasis shapes the filters of a source. Add excitation=harmonic, or set emphasis to 0")
         require_at_least(1, latent_channels=latent_channels, channels=channels, expansion=expansion)
         require_at_least(1, spectra_per_frame=spectra_per_frame, fft_size=fft_size, fft_hop=fft_hop)
         require_at_least(0, layers=layers)
@@ -67,7 +72,7 @@ class IstftDecoder(AnyLayout):
             self.output = nn.Linear(channels, spectra_per_frame * (fft_size + 2))
         else:
             self.voicing = nn.Parameter(torch.zeros(channels, 1))
-            self.filters = Filters(source.audio, fft_size)
+            self.filters = Filters(source.audio, fft_size, emphasis)
             self.output = nn.Linear(channels, spectra_per_frame * 2 * self.filters.bands)
             nn.init.normal_(self.output.weight, std=0.1 / channels**0.5)  # nearly flat filters
 

@@ -36,7 +36,7 @@ class Stretched(Encoding):
 
 
 class NewDecoderObjective(VitsObjective):
-    """`noise` is the prior's in training, and should be that of synthesis. The decoder is given whole clips."""
+    """`noise` is the prior's in training, and synthesis should have no more. The decoder is given whole clips."""
 
     replaces: Sequence[str] = ("decoder",)
     trained: Sequence[str] = ("aligner", "decoder", "duration_predictor")
