@@ -14,7 +14,7 @@ from tests.data_layer.corpora import RATE, prepare, sound, write, write_clip
 from tests.data_layer.test_layouts import A, B, json_lines
 from tts_trainer.data.manifests.layouts import read_corpus
 from tts_trainer.data.manifests.listing import ReadOptions
-from tts_trainer.errors import DataError
+from tts_trainer.errors import DataError, UserError
 
 
 def stretches(path, **options):
@@ -129,5 +129,5 @@ def test_what_stops_a_parquet_dataset_is_named(tmp_path, monkeypatch):
     with pytest.raises(DataError, match="not a whole Parquet table"):
         stretches(tmp_path / "fr")
     monkeypatch.setitem(sys.modules, "pyarrow", None)
-    with pytest.raises(DataError, match=r'pip install "\.\[parquet\]"'):
+    with pytest.raises(UserError, match=r'pip install "\.\[parquet\]"'):
         stretches(tmp_path / "de")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from io import BytesIO
 from pathlib import Path
 from typing import Any
 
@@ -17,8 +18,8 @@ _LENGTH_SLACK = 0.02  # a stated length may be an estimate, or count the encoder
 class Container:
     """An audio track of a file, counted from 1, or else its main one. Every failure raises an AudioFault."""
 
-    def __init__(self, path: Path, track: int | None = None) -> None:
-        self.path, self.track = path, track or 0
+    def __init__(self, path: Path, track: int | None = None, contents: bytes | None = None) -> None:
+        self.path, self.track, self.contents = path, track or 0, contents
         self.damaged: list[float] = []  # the times, in seconds, of the undecodable packets that became silence
         with self._open() as (file, stream):
             streams = list(file.streams.audio)
@@ -85,7 +86,10 @@ class Container:
         av = require_extra("av", "prepare")
         only_this_file = {"protocol_whitelist": "none"}  # a playlist may name other files, and addresses
         try:
-            with self.path.open("rb") as raw, av.open(raw, options=only_this_file, metadata_errors="ignore") as file:
+            raw = BytesIO(self.contents) if self.contents else self.path.open("rb")
+            if self.contents:
+                vars(raw)["name"] = self.path.name  # the suffix tells a format that has no header
+            with raw, av.open(raw, options=only_this_file, metadata_errors="ignore") as file:
                 if self.track > (count := len(file.streams.audio)) > 0:
                     raise AudioFault("unreadable_audio", f"It has no track={self.track}. Its audio tracks: {count}.")
                 track = file.streams.audio[self.track - 1] if self.track and count else file.streams.best("audio")

@@ -147,12 +147,16 @@ def to_int16(wave: np.ndarray) -> np.ndarray:
 
 
 @contextmanager
-def open_audio(path: str) -> Iterator[soundfile.SoundFile]:
-    """Opens a file and checks its header. Every failure, here or while it is read, raises an AudioFault."""
+def open_audio(path: str, contents: bytes | None = None) -> Iterator[soundfile.SoundFile]:
+    """Opens a file and checks its header. Every failure, here or while it is read, raises an AudioFault.
+
+    With `contents`, those bytes are the file, and `path` only names it.
+    """
     try:
-        if not Path(path).is_file():
+        if contents is None and not Path(path).is_file():
             raise AudioFault("missing_audio", "There is no such file.")
-        with Path(path).open("rb") as raw:  # libsndfile would hide the system's reason for a failure
+        # libsndfile would hide the system's reason for a failure.
+        with Path(path).open("rb") if contents is None else BytesIO(contents) as raw:
             if not (top := raw.read(4096)):
                 raise AudioFault("empty_audio", "The file has no bytes.")
             unsized = _UNSIZED_WAV.match(top)
@@ -160,12 +164,11 @@ def open_audio(path: str) -> Iterator[soundfile.SoundFile]:
         with ExitStack() as stack:
             is_container = path.lower().endswith(CONTAINER_SUFFIXES) and not top.startswith(_LIBSNDFILE_MARKS)
             try:
-                file = stack.enter_context(
-                    _decoded_container(Path(path)) if is_container else _plain_file(mended or path)
-                )
+                source = mended or (BytesIO(contents) if contents else path)
+                file = stack.enter_context(_decoded_container(path, contents) if is_container else _plain_file(source))
             except soundfile.LibsndfileError as error:
                 try:  # another format, another codec in a WAV file, or an M4A that is named .mp3
-                    file = stack.enter_context(_decoded_container(Path(path)))
+                    file = stack.enter_context(_decoded_container(path, contents))
                 except AudioFault as fault:
                     is_unknown = fault.code == "unreadable_audio" and path.lower().endswith(AUDIO_SUFFIXES)
                     raise (error if is_unknown else fault) from None
@@ -201,10 +204,10 @@ def _plain_file(source: str | BytesIO) -> Iterator[soundfile.SoundFile]:
 
 
 @contextmanager
-def _decoded_container(path: Path) -> Iterator[soundfile.SoundFile]:
+def _decoded_container(path: str, contents: bytes | None) -> Iterator[soundfile.SoundFile]:
     """Yields a decoded copy of the file, which allows seeking to an exact sample."""
     try:
-        container = Container(path)
+        container = Container(Path(path), contents=contents)
     except UserError as error:  # PyAV is missing, which the other clips of a corpus may not need
         raise AudioFault("unreadable_audio", str(error)) from None
     with SpooledTemporaryFile(_MOST_BYTES_IN_MEMORY) as copy:

@@ -10,6 +10,7 @@ import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from io import BytesIO
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -22,6 +23,7 @@ from tts_trainer.audio.io import decode, open_audio, to_int16
 from tts_trainer.audio.pitch import track_pitch
 from tts_trainer.audio.repair import AudioFault, Levels, measure_levels, peak_of, repair
 from tts_trainer.data.check.findings import Source
+from tts_trainer.data.manifests.packed import read_packed
 from tts_trainer.errors import DataError
 from tts_trainer.files import atomic_write
 
@@ -83,12 +85,12 @@ class AudioCache:
         """Store stretches of one file, unless they are here already. An over-long one is refused from the header."""
         results: list[Facts | AudioFault] = []
         try:
-            with open_audio(sources[0].path) as file:
+            with open_audio(sources[0].path, contents := read_packed(sources[0].path)) as file:
                 file_digest = None
                 for source in sources:
                     try:
                         start, frames = _stretch(file, source, max_seconds)
-                        file_digest = file_digest or _file_digest(source.path)
+                        file_digest = file_digest or _file_digest(source.path, contents)
                         digest = short_digest(f"{file_digest} {start} {frames}".encode())
                         results.append(self._known(digest) or self._store(digest, file, start, frames))
                     except AudioFault as fault:
@@ -137,9 +139,9 @@ class AudioCache:
 
     def _rebuild(self, entry: Entry, source: Source) -> None:
         try:
-            with open_audio(source.path) as file:
+            with open_audio(source.path, contents := read_packed(source.path)) as file:
                 start, frames = _stretch(file, source, float("inf"))
-                if short_digest(f"{_file_digest(source.path)} {start} {frames}".encode()) != entry.digest:
+                if short_digest(f"{_file_digest(source.path, contents)} {start} {frames}".encode()) != entry.digest:
                     raise AudioFault("changed", "It has changed since it was checked.")
                 self._store(entry.digest, file, start, frames)
         except AudioFault as fault:
@@ -241,8 +243,8 @@ def _stretch(file: soundfile.SoundFile, source: Source, max_seconds: float) -> t
     return start, frames
 
 
-def _file_digest(path: str) -> str:
-    with Path(path).open("rb") as file:
+def _file_digest(path: str, contents: bytes | None) -> str:
+    with BytesIO(contents) if contents else Path(path).open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 

@@ -16,6 +16,7 @@ from tts_trainer.audio.repair import AudioFault
 from tts_trainer.console import console, working_on
 from tts_trainer.data.cache import AudioCache, Facts, check_length, memo
 from tts_trainer.data.check.findings import Source
+from tts_trainer.data.manifests.packed import file_of
 from tts_trainer.data.resources import allowed_cpus
 
 logger = logging.getLogger(__name__)
@@ -33,7 +34,7 @@ def measure_audio(sources: Iterable[Source], cache: AudioCache, max_seconds: flo
         stamps, waiting, earlier = {}, defaultdict(list), index.copy()
         index.clear()  # forget files that are no longer listed
         for source in dict.fromkeys(sources):
-            stamp = _stamp(source.path)
+            stamp = _stamp(file_of(source.path))
             known = earlier.get(_name(source))
             if known and known[0] == stamp and cache.has((facts := Facts.from_json(known[1])).entry):
                 index[_name(source)], measures[source] = known, _within(facts, max_seconds)

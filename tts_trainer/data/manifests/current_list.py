@@ -34,6 +34,7 @@ from tts_trainer.data.manifests.headers import squash
 from tts_trainer.data.manifests.listing import Listing, ReadOptions
 from tts_trainer.data.manifests.lists import read_list
 from tts_trainer.data.manifests.locating import WORK_FOLDER, AudioLocator, Folder, audio_stem, is_prepared
+from tts_trainer.data.manifests.packed import PACKED_PATH
 from tts_trainer.errors import DataError
 from tts_trainer.files import atomic_write, write_text
 
@@ -140,8 +141,8 @@ class CurrentList:
 
     def _name_of(self, row: Row, source: Source) -> str:
         path = Path(source.path)
-        if row.file.lower().endswith(".parquet") and path.parent.parent.name == "unpacked":  # which is in the cache
-            name = f"{Path(row.file).name}/{path.name}"
+        if packed := PACKED_PATH.fullmatch(source.path):  # without the position, which changes when a tar is made anew
+            name = f"{Path(packed[1]).name}/{packed[4]}"
         else:
             name = os.path.relpath(path, self.folder) if path.drive == self.folder.drive else source.path
         name = unicodedata.normalize("NFC", spelt_out(name.replace(os.sep, "/")))

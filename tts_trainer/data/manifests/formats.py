@@ -6,11 +6,11 @@ from pathlib import Path
 
 from tts_trainer.data.check.findings import Findings
 from tts_trainer.data.manifests import lhotse
-from tts_trainer.data.manifests.decoding import check_line_lengths, read_lines
+from tts_trainer.data.manifests.decoding import MAX_LINES, check_line_lengths, read_lines
 from tts_trainer.data.manifests.listing import ReadOptions
 from tts_trainer.data.manifests.locating import AudioLocator
 from tts_trainer.data.manifests.objects import json_items
-from tts_trainer.data.manifests.parquet import parquet_items
+from tts_trainer.data.manifests.packed import parquet_items
 from tts_trainer.data.manifests.tables import Record, Table, object_table, parse_table, sample
 
 _FESTVOX = re.compile(r'\(\s*([^\s"]+)\s+"(.*)"\s*\)')  # ( arctic_a0001 "Author of the danger trail." )
@@ -19,7 +19,7 @@ _COLON = re.compile(r"([\w./-]{2,})\s*:(.*)")  # BASIC5000_0001:水をマレー�
 
 def read_table(path: Path, options: ReadOptions, locator: AudioLocator, findings: Findings) -> Table:
     if path.suffix.lower() == ".parquet":
-        return object_table("Parquet", parquet_items(path, options), options.extras)
+        return object_table("Parquet", parquet_items(path, MAX_LINES), options.extras)
     lines = read_lines(path, options, findings)
     if options.revision > 1 and (
         table := _lhotse(path, lines, options, findings) or _id_and_text(path, lines, locator)

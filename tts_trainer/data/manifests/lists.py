@@ -83,7 +83,9 @@ def read_list(path: Path, options: ReadOptions) -> Listing:
 
 def locate_rows(rows: list[Row], locator: AudioLocator, findings: Findings) -> str:
     """Replace the rows' paths, as written, with the files that they mean, and say where those are."""
-    sources = [(row, row.audio) for row in rows if row.audio]
+    sources = [(row, row.audio) for row in rows if row.audio and not row.audio.path.startswith(f"{row.file}@")]
+    if rows and not sources:
+        return "audio inside"
     found = locator.locate([source.path for _, source in sources])
     for (row, source), file in zip(sources, found, strict=True):
         row.audio = source._replace(path=file or locator.expected(source.path))

@@ -10,6 +10,7 @@ from tts_trainer.audio.io import decode, open_audio
 from tts_trainer.audio.repair import AudioFault, repair
 from tts_trainer.data.check.findings import Finding, Row, Source
 from tts_trainer.data.check.survey import Survey
+from tts_trainer.data.manifests.packed import read_packed
 from tts_trainer.data.report.markup import Html, player, render
 from tts_trainer.data.report.tally import by_reason, by_speaker, code_points, headline
 
@@ -84,7 +85,7 @@ def _excluded(survey: Survey, reasons: Mapping[str, list[Finding]]) -> Iterator[
 def opening_of(source: Source, sample_rate: int, seconds: float = _MOST_SUSPECT_SECONDS) -> np.ndarray | None:
     """Returns the clip's first seconds, or None if it cannot be decoded."""
     try:
-        with open_audio(source.path) as file:
+        with open_audio(source.path, read_packed(source.path)) as file:
             end = min(source.end or np.inf, source.start + seconds, file.frames / file.samplerate)
             if not 0 <= source.start < end:
                 return None
