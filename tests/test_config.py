@@ -1,9 +1,13 @@
+import copy
+import pickle
+
 import pytest
 from hydra import compose, initialize_config_dir
+from omegaconf import OmegaConf
 
 from tests.support import command, settings_of
 from tts_trainer import load_config
-from tts_trainer.config.compose import find_recipes, load_task_config, to_plain
+from tts_trainer.config.compose import find_recipes, load_task_config, to_plain, train_settings
 from tts_trainer.config.settings import parse_seconds
 from tts_trainer.engine.startup.setup import input_limits
 from tts_trainer.errors import ConfigError
@@ -18,6 +22,20 @@ AWKWARD = [
 def test_text_and_paths_arrive_as_typed(value):
     config = to_plain(load_task_config("synthesize", [f"{key}={value}" for key in ("text", "speaker", "out")]))
     assert config["text"] == config["speaker"] == config["out"] == value
+
+
+@pytest.mark.parametrize(
+    "handled",
+    [copy.copy, copy.deepcopy, lambda config: pickle.loads(pickle.dumps(config)), OmegaConf.merge],
+    ids=["copied", "deep-copied", "pickled", "merged"],
+)
+def test_a_config_remembers_what_its_user_set_however_it_is_handled(handled):
+    config = handled(load_config("vits_ms", ["seed=5"]))
+    OmegaConf.clear_cache(config)
+    config.optimizer.lr = 0.125
+    assert train_settings(config).origin.given == ["seed", "optimizer.lr"]
+    with pytest.raises(AttributeError, match="struct"):
+        config.optimizer.rate = 1
 
 
 def test_hydras_own_quotes_and_lists_still_work():

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -28,25 +28,31 @@ __all__ = ["ROOT", "find_recipes", "load_config", "load_task_config", "to_plain"
 
 logger = logging.getLogger(__name__)
 DEFAULT_RECIPE = "vits_ms"
-RECORD = "tts_trainer"  # in a config's cache, which is copied and pickled with it
 FilePath = str | os.PathLike[str]
 
 
 @dataclass
 class Composition:
-    """A config with Hydra's own section, and how it came about."""
+    """How a run's config came about."""
 
-    config: DictConfig
     origin: Origin
+    arguments: tuple[FilePath | None, list[str], FilePath | None]  # of load_config
     hydra_overrides: list[str]  # those that Hydra was given
     literals: dict[str, Any]  # those that went round it
+    values: dict[str, Any] = field(default_factory=dict)  # before a program changed any
 
 
-@dataclass
-class _Record:
-    arguments: tuple[FilePath | None, list[str], FilePath | None]  # of load_config
-    values: dict[str, Any]  # before the program changed any
-    origin: Origin
+class RunConfig(DictConfig):
+    """A config that carries its `composition`, also when it is copied, merged with another or pickled."""
+
+    composition: Composition
+
+    def __init__(self, content: DictConfig, composition: Composition) -> None:
+        super().__init__(content)
+        vars(self)["composition"] = composition  # an assignment would add a key
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> "RunConfig":
+        return RunConfig(super().__deepcopy__(memo), self.composition)
 
 
 def load_config(
@@ -63,35 +69,33 @@ def load_config(
     return config
 
 
-def load_with_hydra(recipe: FilePath | None, overrides: Sequence[str], config_dir: FilePath | None) -> DictConfig:
-    composed = compose_run(recipe, overrides, config_dir)
+def load_with_hydra(recipe: FilePath | None, overrides: Sequence[str], config_dir: FilePath | None) -> RunConfig:
+    config = compose_run(recipe, overrides, config_dir)
+    parts = config.composition.origin.parts
     try:
-        values = to_plain(composed.config)
+        config.composition.values = to_plain(config)
     except ConfigError as error:
-        if "Interpolation key" not in str(error) or not str(error).startswith(tuple(composed.origin.parts)):
+        if "Interpolation key" not in str(error) or not str(error).startswith(tuple(parts)):
             raise
-        parts = " or ".join(composed.origin.parts.values())
-        raise ConfigError(f"{error} {parts} may be a part of another family than {composed.config.family}.") from error
-    _parse_run(values)
-    record = _Record((recipe, list(overrides), config_dir), values, composed.origin)
-    OmegaConf.get_cache(composed.config)[RECORD] = record
-    return composed.config
+        names = " or ".join(parts.values())
+        raise ConfigError(f"{error} {names} may be a part of another family than {config.family}.") from error
+    _parse_run(config.composition.values)
+    return config
 
 
 def train_settings(config: DictConfig | Mapping[str, Any]) -> TrainConfig:
     """The settings of a run, with the origin of their values. What a program changed counts as given."""
     values = to_plain(config)
-    record = OmegaConf.get_cache(config).get(RECORD) if isinstance(config, DictConfig) else None
-    if not record:
+    if not isinstance(config, RunConfig):
         return _parse_run(values)
-    edits = differing(record.values, values)
+    origin, edits = config.composition.origin, differing(config.composition.values, values)
     if "size" in edits and values["size"] is not None:  # a size is a set of values, which the other edits then change
-        recipe, overrides, config_dir = record.arguments
+        recipe, overrides, config_dir = config.composition.arguments
         resized, edited = load_config(recipe, [*overrides, f"size={values['size']}"], config_dir), dict(leaves(values))
         for key in {*edits} - {"size"} & {*edited}:
             OmegaConf.update(resized, key, escaped(edited[key]), force_add=True)
         values = to_plain(resized)
-    return replace(_parse_run(values), origin=replace(record.origin, given=[*record.origin.given, *edits]))
+    return replace(_parse_run(values), origin=replace(origin, given=[*origin.given, *edits]))
 
 
 def load_task_config(task: str, overrides: Sequence[str]) -> DictConfig:
@@ -118,7 +122,7 @@ def to_plain(config: DictConfig | Mapping[str, Any]) -> dict[str, Any]:
         raise ConfigError(f"{error.full_key}: {str(error).splitlines()[0]}.") from error
 
 
-def compose_run(recipe: FilePath | None, overrides: Sequence[str], config_dir: FilePath | None) -> Composition:
+def compose_run(recipe: FilePath | None, overrides: Sequence[str], config_dir: FilePath | None) -> RunConfig:
     literals, rest = split_literals(overrides)
     folders = [ROOT / "conf", *([Path(config_dir).expanduser().resolve()] if config_dir else [])]
     if not folders[-1].is_dir():
@@ -151,7 +155,7 @@ def compose_run(recipe: FilePath | None, overrides: Sequence[str], config_dir: F
     elif found.is_stored and not named:
         _follow_own_files(config, origin, Path(_recipe_of_run(literals)))
     _follow_hydra_run_dir(config, origin)
-    return Composition(config, origin, [*choices, *rest], literals)
+    return RunConfig(config, Composition(origin, (recipe, list(overrides), config_dir), [*choices, *rest], literals))
 
 
 def _follow_own_files(config: DictConfig, origin: Origin, stored_file: Path) -> None:
@@ -165,10 +169,10 @@ def _follow_own_files(config: DictConfig, origin: Origin, stored_file: Path) -> 
     except ConfigError as error:
         logger.warning("The run goes on with its stored settings, since its own recipe cannot be read. %s", error)
         return
-    values = OmegaConf.to_container(today.config)
+    values = OmegaConf.to_container(today)
     assert isinstance(values, dict)
-    written = dict(leaves(values))
-    for key in differing(earlier.written or {}, today.origin.written or {}):
+    written, in_files = dict(leaves(values)), today.composition.origin.written
+    for key in differing(earlier.written or {}, in_files or {}):
         if within(key, origin.given):
             continue
         if key in written:
@@ -176,7 +180,7 @@ def _follow_own_files(config: DictConfig, origin: Origin, stored_file: Path) -> 
         elif isinstance(section := OmegaConf.select(config, key.rpartition(".")[0]), DictConfig):
             with open_dict(section):
                 section.pop(key.rpartition(".")[2], None)
-    origin.written, origin.recipe = today.origin.written, earlier.recipe
+    origin.written, origin.recipe = in_files, earlier.recipe
 
 
 def _parse_run(values: Mapping[str, Any]) -> TrainConfig:

@@ -18,13 +18,13 @@ from hydra.errors import HydraException
 from hydra.types import HydraContext, RunMode
 from omegaconf import DictConfig, OmegaConf
 
-from tts_trainer.config.compose import RECORD, FilePath, compose_run, load_with_hydra, own_hydra
+from tts_trainer.config.compose import FilePath, RunConfig, compose_run, load_with_hydra, own_hydra
 from tts_trainer.config.overrides import escaped
 from tts_trainer.errors import ConfigError
 from tts_trainer.files import user_path
 
 Task = Callable[[DictConfig], Any]
-Loader = Callable[[list[str]], DictConfig]
+Loader = Callable[[list[str]], RunConfig]
 
 
 def sweep(task: Task, recipe: FilePath | None, overrides: Sequence[str], config_dir: FilePath | None) -> None:
@@ -54,8 +54,8 @@ def sweep(task: Task, recipe: FilePath | None, overrides: Sequence[str], config_
 
 
 def show_info(kind: str, recipe: FilePath | None, overrides: Sequence[str], config_dir: FilePath | None) -> None:
-    composed = compose_run(recipe, overrides, config_dir)
-    literals = {"recipe": composed.config.recipe, **composed.literals}
+    config = compose_run(recipe, overrides, config_dir)
+    composed, literals = config.composition, {"recipe": config.recipe, **config.composition.literals}
     words = [*composed.hydra_overrides, *(f"++{key}={_in_grammar(value)}" for key, value in literals.items())]
     with own_hydra():
         hydra = GlobalHydra.instance().hydra
@@ -75,7 +75,7 @@ class _JobLoader(ConfigLoaderImpl):
         config = self.load([*self.fixed, *choices])
         config.hydra.mode = RunMode.MULTIRUN
         config.hydra.job.override_dirname = quote(",".join(choice.lstrip("+") for choice in choices), safe="=,[]")
-        if not OmegaConf.get_cache(config)[RECORD].origin.names("run_dir"):  # apart from the recipe's single run
+        if not config.composition.origin.names("run_dir"):  # apart from the recipe's single run
             config.run_dir = "runs/${recipe}_sweep"
         return config
 
