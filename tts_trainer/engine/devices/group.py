@@ -2,11 +2,10 @@
 
 import os
 import sys
-import threading
 import time
 import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, TypeVar, cast
@@ -19,6 +18,7 @@ from tts_trainer.engine.devices.cluster import Placement
 from tts_trainer.engine.devices.hardware import describe_device
 from tts_trainer.engine.devices.shared_sum import SharedSum
 from tts_trainer.engine.launch.faults import disk_errors_explained
+from tts_trainer.engine.launch.status import in_background
 from tts_trainer.errors import TrainerError
 from tts_trainer.files import c_path
 
@@ -196,18 +196,14 @@ def _agree_on_attempt(store: dist.Store, placement: Placement, patience: timedel
 
 def _first_reduction(device: torch.device, ranks: int, seconds: float) -> None:
     """Find a broken link between the devices now, and quickly. NCCL connects inside the call, with no time limit."""
-    outcome: Future[bool] = Future()
 
-    def reduce() -> None:
-        try:
-            if device.type == "cuda":
-                torch.cuda.set_device(device)
-            dist.all_reduce(probe := torch.ones(1024, device=device))
-            outcome.set_result(bool(probe.eq(ranks).all()))
-        except RuntimeError as error:
-            outcome.set_exception(error)
+    def reduce() -> bool:
+        if device.type == "cuda":
+            torch.cuda.set_device(device)
+        dist.all_reduce(probe := torch.ones(1024, device=device))
+        return bool(probe.eq(ranks).all())
 
-    threading.Thread(target=reduce, daemon=True).start()
+    outcome = in_background(reduce)
     if not wait([outcome], seconds).done:
         raise dist.DistBackendError(f"The first all-reduce timed out after {seconds:g} s.")
     if not outcome.result():

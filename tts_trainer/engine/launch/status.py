@@ -3,14 +3,16 @@
 import json
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from tts_trainer.files import write_text
 
+T = TypeVar("T")
 REPLACE_ATTEMPTS, REPLACE_PAUSE_SECONDS = 50, 0.01
 
 
@@ -72,3 +74,17 @@ class Heartbeat:
         finally:
             done.set()
             thread.join()
+
+
+def in_background(work: Callable[[], T]) -> Future[T]:
+    """Starts work that may hang. Unlike an executor's thread, this one does not keep the process from ending."""
+    result: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            result.set_result(work())
+        except Exception as error:
+            result.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    return result

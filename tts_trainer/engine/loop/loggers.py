@@ -12,9 +12,11 @@ from lightning.pytorch.loggers.logger import DummyLogger
 from torch import Tensor
 
 from tts_trainer.audio.io import write_audio
-from tts_trainer.engine.loop.board import Board, picture_of
+from tts_trainer.engine.loop.board import Board
 from tts_trainer.engine.loop.callbacks import configured_class, construct
 from tts_trainer.engine.state.run import Run
+
+PICTURE_HEIGHT = 160  # at least; small matrices are enlarged
 
 
 class Loggers(list[Logger]):
@@ -65,3 +67,13 @@ class Loggers(list[Logger]):
         """Lightning leaves a W&B run open until the interpreter exits in good order, which a rank never does."""
         if any(isinstance(member, WandbLogger) for member in self) and "wandb" in sys.modules:
             sys.modules["wandb"].finish()
+
+
+def picture_of(matrix: Tensor) -> np.ndarray:
+    """[rows, columns] -> bytes [height, width, 3], with the first row at the bottom."""
+    from matplotlib import colormaps
+
+    values = matrix.detach().float().cpu().numpy()[::-1]
+    shades = (values - values.min()) / max(float(np.ptp(values)), 1e-9)
+    zoom = -(-PICTURE_HEIGHT // len(shades))
+    return colormaps["magma"](shades.repeat(zoom, 0).repeat(min(zoom, 4), 1), bytes=True)[..., :3]

@@ -13,7 +13,7 @@ from lightning.pytorch.utilities.exceptions import MisconfigurationException
 from torch.optim import Optimizer
 from torch.utils.data import DataLoader
 
-from tts_trainer.console import working_on
+from tts_trainer.console import log_levels, working_on
 from tts_trainer.data.loader import LoadedStep
 from tts_trainer.engine.loop.callbacks import overridden_hooks
 from tts_trainer.engine.loop.changes import CallbackChanges
@@ -25,6 +25,11 @@ from tts_trainer.engine.step.stepper import StepHooks
 from tts_trainer.errors import ConfigError
 
 CHANGES = "callback_changes"  # a key of the checkpoint
+# The start-up summary says what Lightning would, and its advice on workers ignores memory. Callbacks may speak.
+LIGHTNING_LEVELS = {
+    **dict.fromkeys(["lightning.pytorch", "lightning.fabric"], logging.WARNING),
+    "lightning.pytorch.callbacks": logging.INFO,
+}
 
 
 class TrainingModule(LightningModule):
@@ -151,7 +156,8 @@ def _trainer(
     run: Run, loggers: Sequence[Logger], callbacks: Sequence[Callback]
 ) -> Iterator[tuple[Trainer, str | None]]:
     """A Trainer, and the path through which it resumes."""
-    with _quiet_lightning():
+    with log_levels(LIGHTNING_LEVELS), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module=r"lightning\.")
         strategy = EngineStrategy(run)
         try:
             trainer = Trainer(
@@ -183,20 +189,3 @@ def _trainer(
             if isinstance(stop.__context__, KeyboardInterrupt):
                 raise stop.__context__ from None
             raise
-
-
-@contextmanager
-def _quiet_lightning() -> Iterator[None]:
-    """The start-up summary says what Lightning would, and its advice on workers ignores memory. Callbacks may speak."""
-    levels = {"pytorch": logging.WARNING, "fabric": logging.WARNING, "pytorch.callbacks": logging.INFO}
-    loggers = {logging.getLogger(f"lightning.{name}"): level for name, level in levels.items()}
-    before = {logger: logger.level for logger in loggers}
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", module=r"lightning\.")
-        for logger, level in loggers.items():
-            logger.setLevel(level)
-        try:
-            yield
-        finally:
-            for logger, level in before.items():
-                logger.setLevel(level)

@@ -96,8 +96,7 @@ class Reporter(Callback):
         if not run.folder.watch.has_gone():  # the Coordinator is about to stop the run
             self.loggers.log_metrics(means | figures, run.step)
 
-        shown = {name: value for name, value in means.items() if value}  # a zero only carries an aligner's statistics
-        losses = [f"{name.removeprefix(LOSS)} {value:.3f}" for name, value in shown.items() if name.startswith(LOSS)]
+        losses = [f"{name.removeprefix(LOSS)} {value:.3f}" for name, value in means.items() if name.startswith(LOSS)]
         speed = f"{step_rate:.2f} steps/s, {audio_rate:.1f} s of audio/s"
         if self.has_bar:
             self.bar.update(self.task, description=f"{speed} | {', '.join(losses[:2])}")

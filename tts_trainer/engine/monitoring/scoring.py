@@ -2,10 +2,9 @@
 
 import logging
 import math
-import threading
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future, wait
+from concurrent.futures import wait
 from typing import NamedTuple, TypeVar
 
 import torch
@@ -13,6 +12,7 @@ import torch
 from tts_trainer.console import working_on
 from tts_trainer.engine.devices.hardware import memory_within_reach
 from tts_trainer.engine.launch.faults import GIB, is_out_of_memory
+from tts_trainer.engine.launch.status import in_background
 from tts_trainer.engine.monitoring.panel import WITHOUT_ERRORS, Panel, judges_of
 from tts_trainer.engine.monitoring.validation import Validator
 from tts_trainer.engine.state.allowance import FEWEST_ROUNDS, LEAST_SECONDS, RECOGNIZER_SECONDS, Allowance
@@ -135,7 +135,10 @@ class VoiceScorer:
         encoder = None if config.speaker_encoder in unloadable else config.speaker_encoder
         unloadable.clear()
         with working_on("loading the models that score speech, which the first time means downloading them"):
-            judges = self._ticking(lambda: Judges(recognizer, config.naturalness, encoder, language))
+            loading = in_background(lambda: Judges(recognizer, config.naturalness, encoder, language))
+            while not wait([loading], 0.5).done:  # it may outlast the limit on a stall
+                self._tick()
+        judges = loading.result()
         for reason in judges.missing.values():
             logger.warning("%s", reason)
         if not judges.naturalness and not judges.recognizer:  # likeness alone would favour noise of the right colour
@@ -145,21 +148,6 @@ class VoiceScorer:
         with self.validator.evaluating():
             self._where_there_is_room(judges, lambda: panel.prepare(run.voice(), total_seconds / FEWEST_ROUNDS))
         return panel
-
-    def _ticking(self, work: Callable[[], T]) -> T:
-        """For work that may outlast the limit on a stall."""
-        result: Future[T] = Future()
-
-        def run() -> None:
-            try:
-                result.set_result(work())
-            except Exception as error:
-                result.set_exception(error)
-
-        threading.Thread(target=run, daemon=True).start()
-        while not wait([result], 0.5).done:
-            self._tick()
-        return result.result()
 
     def _comparison(self) -> str:
         standings, step = self.run.standings(), self.run.step

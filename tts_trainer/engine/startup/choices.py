@@ -1,15 +1,13 @@
 """A recipe's `choices`: a new run looks at its voice, corpus and device, and picks one option for each topic."""
 
 import logging
-from collections.abc import Iterator
-from contextlib import contextmanager
 
 import torch
 
 from tts_trainer.build import TARGET, import_class
 from tts_trainer.config.resolve import asked_choices
 from tts_trainer.config.settings import TrainConfig
-from tts_trainer.console import PACKAGE_LOGGER, working_on
+from tts_trainer.console import log_levels, working_on
 from tts_trainer.contract import Situation
 from tts_trainer.engine.startup.corpus import open_corpus
 from tts_trainer.engine.startup.init_from import inherit
@@ -45,7 +43,7 @@ def find_situation(config: TrainConfig, voice: StoredVoice) -> Situation | None:
     if base.family != config.family:
         return None
     try:
-        with _corpus_check_silenced():
+        with log_levels(dict.fromkeys(["tts_trainer.data", "tts_trainer.text"], logging.ERROR)):  # the run says it all
             corpus = open_corpus(inherit(config, base), base, {})
     except DataError:
         return None
@@ -62,17 +60,3 @@ def find_situation(config: TrainConfig, voice: StoredVoice) -> Situation | None:
         corpus_seconds=corpus.train.seconds,
         new_symbols=corpus.tokenizer.symbols[len(base.tokenizer["symbols"]) :],
     )
-
-
-@contextmanager
-def _corpus_check_silenced() -> Iterator[None]:
-    """The run itself checks the corpus again, and says the same. Progress bars stay."""
-    loggers = [PACKAGE_LOGGER.getChild(name) for name in ("data", "text")]
-    levels = [logger.level for logger in loggers]
-    for logger in loggers:
-        logger.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        for logger, level in zip(loggers, levels, strict=True):
-            logger.setLevel(level)

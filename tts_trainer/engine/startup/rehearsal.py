@@ -4,8 +4,7 @@ import logging
 import math
 import shutil
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import reduce
 from statistics import fmean, median
@@ -13,7 +12,7 @@ from statistics import fmean, median
 import torch
 
 from tts_trainer.checkpoint import read_checkpoint, write_checkpoint
-from tts_trainer.console import working_on
+from tts_trainer.console import log_levels, working_on
 from tts_trainer.data.loader import LoadedStep
 from tts_trainer.data.plan import Shard, Step
 from tts_trainer.engine.devices.group import Group
@@ -169,21 +168,9 @@ def _try_validation(trial: Run) -> float:
 
 def _try_samples(trial: Run) -> float:
     speakers, began = min(trial.config.log.sample_speakers, len(trial.own_speakers)), time.monotonic()
-    with _models_silenced():
+    with log_levels({"tts_trainer.models": logging.ERROR}):  # a warning about these weights would only mislead
         speak_samples(trial, min(1, speakers), texts=1)
     return speakers * len(trial.corpus.sample_texts) * (time.monotonic() - began)
-
-
-@contextmanager
-def _models_silenced() -> Iterator[None]:
-    """What a model says about weights that are about to be thrown away would only mislead."""
-    models = logging.getLogger("tts_trainer.models")
-    level = models.level
-    models.setLevel(logging.ERROR)
-    try:
-        yield
-    finally:
-        models.setLevel(level)
 
 
 def _try_saving(trial: Run) -> None:

@@ -25,10 +25,9 @@ from tts_trainer.errors import ConfigError
 from tts_trainer.nn.cpu import cpu_kernels
 from tts_trainer.nn.gpu import GpuLayers
 
+logger = logging.getLogger(__name__)
 SEARCH_FROM_STEPS = 20_000  # VITS makes cuDNN search about 7,300 times at each start, which a short run cannot repay
-logger = logging.getLogger(__name__)
 KNOWN_PACKAGES = ("tts_trainer", "torch", "torchaudio", "transformers", "einops")
-logger = logging.getLogger(__name__)
 VARIANTS_OF_A_FORWARD = 256  # one class serves many widths, phases and devices; past the limit it runs uncompiled
 
 
