@@ -70,6 +70,13 @@ def test_doctor_passes_every_check(tmp_path):
         assert re.search(rf"^ok +{check}", output, re.MULTILINE)
 
 
+def test_doctor_blames_the_link_between_ranks_and_speaks_of_no_run(tmp_path):
+    output = run("-m", "tts_trainer", "doctor", cwd=tmp_path, status=1, PYTHONPATH=ROOT, GLOO_SOCKET_IFNAME="none0")
+    assert re.search(r"^FAILED +all-reduce .*GLOO_SOCKET_IFNAME", output, re.MULTILINE | re.DOTALL)
+    assert "resumes" not in output
+    assert "restart(s)" not in output
+
+
 def test_the_example_trains_a_family_of_its_own_on_two_ranks(tmp_path, spoken_corpus):
     output = run(ROOT / "examples/toy_family/train_toy.py", f"data.path={spoken_corpus}", cwd=tmp_path, PYTHONPATH=ROOT)
     first, last = map(float, re.findall(r"/40 \| mel ([\d.]+)", output))

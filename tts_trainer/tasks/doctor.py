@@ -20,6 +20,7 @@ from tts_trainer.engine.devices.cluster import Placement, gpu_caveat
 from tts_trainer.engine.devices.group import FIRST_CONTACT_SECONDS, join_group
 from tts_trainer.engine.devices.hardware import best_precision
 from tts_trainer.engine.launch.faults import GIB, memory_report
+from tts_trainer.engine.launch.signals import noted_signals
 from tts_trainer.engine.launch.status import Heartbeat
 from tts_trainer.engine.launch.supervisor import Supervisor
 from tts_trainer.errors import TrainerError
@@ -113,7 +114,9 @@ def _disk(path: Path) -> str:
 
 def _all_reduce(ranks: int, cuda: bool) -> str:
     began = time.monotonic()
-    Supervisor(partial(_join, cuda), ranks, FIRST_CONTACT_SECONDS).run(max_restarts=0)
+    with noted_signals() as signals:
+        if fault := Supervisor(partial(_join, cuda), ranks, FIRST_CONTACT_SECONDS).attempt(signals.received):
+            raise TrainerError(fault.message)
     return f"{ranks} {'GPU' if cuda else 'CPU'} ranks started and summed correctly in {time.monotonic() - began:.1f} s"
 
 

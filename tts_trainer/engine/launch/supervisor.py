@@ -56,7 +56,7 @@ class Supervisor:
         """Return when the job is done. A new checkpoint refills the budget of restarts."""
         faults: list[Fault] = []  # since the last new checkpoint
         with noted_signals() as signals:
-            while fault := self._attempt(signals.received):
+            while fault := self.attempt(signals.received):
                 _record(record, fault)
                 if faults and fault.saved_step > max(earlier.saved_step for earlier in faults):
                     faults.clear()
@@ -73,7 +73,8 @@ class Supervisor:
                     *(fault.message, len(faults), max_restarts),
                 )
 
-    def _attempt(self, signals: list[int]) -> Fault | None:
+    def attempt(self, signals: list[int]) -> Fault | None:
+        """Runs the job once, and passes on the signals that arrive in the list meanwhile."""
         with tempfile.TemporaryDirectory(prefix="tts_trainer-", ignore_cleanup_errors=True) as name:
             folder, kills = Path(name), _kills_for_memory()
             processes: list[RankProcess] = []
