@@ -9,7 +9,7 @@ import yaml
 
 from tts_trainer.contract import InputLimits
 from tts_trainer.data.check.survey import survey_corpus
-from tts_trainer.data.corpus import prepare_corpus
+from tts_trainer.data.corpus import REPORT_NAME, CorpusRequest
 from tts_trainer.data.settings import DataSettings
 from tts_trainer.text.settings import TextSettings
 from tts_trainer.text.tokenizer import Tokenizer
@@ -70,7 +70,7 @@ def survey(path, limits=LIMITS, text=None, **changes):
 
 def prepare(path, limits=LIMITS, text=None, base=None, base_speakers=(), report_dir=None, **changes):
     data, text = data_settings(path, **changes), text or text_settings()
-    return prepare_corpus(data, text, limits, tokenizer=base, speakers=base_speakers, report_dir=report_dir)
+    return CorpusRequest(data, text, limits, base, base_speakers).open(report_dir and report_dir / REPORT_NAME)
 
 
 def found(result, name=None):

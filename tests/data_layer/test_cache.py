@@ -12,8 +12,7 @@ import pytest
 import torch
 
 from tests.data_layer.corpora import LIMITS, ROOT, prepare, simple_corpus, sound, text_settings, write, write_clip
-from tts_trainer.data import cache
-from tts_trainer.data.check import measuring
+from tts_trainer.data import cache, stamps
 from tts_trainer.errors import DataError
 from tts_trainer.text import espeak
 
@@ -22,7 +21,7 @@ from tts_trainer.text import espeak
 def corpus(tmp_path, monkeypatch):
     """A corpus with a cache of its own, whose files count as settled although they are new."""
     monkeypatch.setenv("TTS_TRAINER_CACHE", str(tmp_path / "cache"))
-    monkeypatch.setattr(measuring, "_SETTLING_NS", -(10**9))
+    monkeypatch.setattr(stamps, "_SETTLING_NS", -(10**9))
     return simple_corpus(tmp_path / "corpus", clips=10).parent
 
 
@@ -96,7 +95,7 @@ def test_a_damaged_cache_is_repaired(corpus, damage, restart):
     first = prepare(corpus)
     expected = everything(first)
     for path in (corpus.parent / "cache").rglob("*"):
-        if path.suffix in (".pcm", ".json"):
+        if path.suffix in (".pack", ".keys", ".index") if restart else path.suffix == ".pack":
             DAMAGE[damage](path)
     later = prepare(corpus) if restart else first
     assert later.fingerprint == first.fingerprint

@@ -8,7 +8,7 @@ import torch
 
 from tests.data_layer.corpora import LIMITS, RATE, prepare, simple_corpus, text_settings, write, write_clip
 from tts_trainer.contract import InputLimits
-from tts_trainer.data import cache
+from tts_trainer.data import clips as clips_module
 from tts_trainer.errors import DataError
 
 LETTERS = text_settings(frontend="characters", convention="boundaries")
@@ -32,9 +32,9 @@ def test_edges_are_silent_and_the_pitch_lines_up_with_them(tmp_path, monkeypatch
     np.testing.assert_allclose(pitch[55:170], 200, rtol=0.01)
 
     with monkeypatch.context() as patch:
-        patch.setattr(cache, "track_pitch", None)  # it is not tracked again
+        patch.setattr(clips_module, "track_pitch", None)  # it is not tracked again
         assert torch.equal(clips.batch([0], frames=120).extras["pitch"][0], pitch)
-    [stored] = (tmp_path / "cache").rglob("*.pitch")
+    [stored] = (tmp_path / "cache").rglob("arrays/*.pack")
     stored.write_bytes(stored.read_bytes()[:-40] + b"\xff" * 40)
     assert torch.equal(clips.batch([0], frames=120).extras["pitch"][0], pitch)
 

@@ -1,5 +1,6 @@
 """Further columns, arrays and sampling weights, from the config to a batch."""
 
+import shutil
 from collections import Counter
 from pathlib import Path
 
@@ -79,6 +80,8 @@ def test_an_array_that_changes_is_noticed(table):
     for index in range(6):
         np.save(table.parent / f"wavs/c{index}.energy.npy", np.zeros((1, 2)))
     assert prepare(table, extras=NAMES).fingerprint != corpus.fingerprint
+    assert_each_clip_has_its_own(corpus.train.batch(range(5)), corpus.labels)  # from the packs
+    shutil.rmtree(corpus.index.path.parent / "arrays")
     with pytest.raises(DataError, match="has changed since it was checked"):
         corpus.train.batch([0])
 

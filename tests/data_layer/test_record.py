@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.data_layer.corpora import LIMITS, TEXTS, data_settings, simple_corpus, text_settings, write
-from tts_trainer.data.corpus import prepare_corpus
+from tts_trainer.data.corpus import CorpusRequest
 from tts_trainer.data.record import CorpusRecord
 
 SAID = ["Hello René.", *TEXTS[1:]]
@@ -19,8 +19,8 @@ def reopen(folder, texts, encoding):
     rows = [usual | {"audio": f"c{n}.wav", "text": SAID[n], "split": splits.get(n, "train")} for n in range(6)]
     guess = {"code": "legacy_encoding", "message": f"It is not UTF-8, and was read as {encoding}: '...'."}
     report = write(folder / "corpus_report.json", json.dumps({"utterances": rows, "findings": [guess]}))
-    record = CorpusRecord.from_report(report, None)
-    return prepare_corpus(data_settings(manifest), text_settings(frontend="characters"), LIMITS, record=record)
+    record = CorpusRecord.from_report(report, None).pack()
+    return CorpusRequest(data_settings(manifest), text_settings(frontend="characters"), LIMITS, record=record).open()
 
 
 @pytest.mark.parametrize("encoding", ["cp1252", "mac_roman"])

@@ -15,7 +15,7 @@ from tests.data_layer.corpora import LIMITS, data_settings, prepare, survey, tex
 from tests.support import command
 from tts_trainer import load_config, load_corpus
 from tts_trainer.audio.repair import measure_levels
-from tts_trainer.data.corpus import prepare_corpus
+from tts_trainer.data.corpus import CorpusRequest
 from tts_trainer.data.record import CorpusRecord
 from tts_trainer.data.report.files import write_reports
 from tts_trainer.evaluation.strangers import find_strangers
@@ -98,7 +98,7 @@ def test_a_new_run_trims_and_levels(spoilt):
 def test_levelling_ignores_silence_except_in_a_run_that_began_by_counting_it(spoilt):
     def energies(revision):
         data, record = data_settings(spoilt, loudness=-30), CorpusRecord(revision=revision)
-        waves = waves_of(prepare_corpus(data, text_settings(), NATIVE, record=record))
+        waves = waves_of(CorpusRequest(data, text_settings(), NATIVE, record=record.pack()).open())
         return {name: 10 * np.log10(np.square(waves[name]).sum() / np.square(waves["0"]).sum()) for name in "23"}
 
     assert energies(2) == pytest.approx({"2": 0, "3": 0}, abs=1)

@@ -7,7 +7,7 @@ import pytest
 from tests.data_layer.corpora import LIMITS, data_settings, prepare, text_settings
 from tests.text.readers import symbols, tokenizer
 from tests.text.test_in_runs import corpus_of
-from tts_trainer.data.corpus import check_corpus
+from tts_trainer.data.corpus import CorpusRequest
 from tts_trainer.data.record import CorpusRecord
 from tts_trainer.errors import DataError
 from tts_trainer.text.identification import other_language
@@ -35,7 +35,7 @@ SOMALI = [
 
 def checked(folder, rows, base=None, record=None, **text):
     data = data_settings(corpus_of(folder, *rows, seconds=4.0))
-    return check_corpus(data, text_settings(**text), LIMITS, tokenizer=base, record=record)
+    return CorpusRequest(data, text_settings(**text), LIMITS, base, record=(record or CorpusRecord()).pack()).survey()
 
 
 @pytest.mark.parametrize(("rows", "language", "name"), [(GERMAN, "de", "German"), (FRENCH, "fr", "French")])

@@ -1,7 +1,7 @@
 """How a corpus differs from the record of a run, row by row."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from tts_trainer.data.check.findings import quote
@@ -14,7 +14,7 @@ class Change(NamedTuple):
 
 
 def list_changes(
-    record: CorpusRecord, rows: Sequence[RecordedRow], listed: Sequence[tuple[str, str]], excluded: Mapping[str, str]
+    record: CorpusRecord, rows: Sequence[RecordedRow], listed: Iterable[tuple[str, str]], excluded: Mapping[str, str]
 ) -> list[Change]:
     """`listed` has each row's place and text, and `excluded` says by a clip's name where and why it is left out."""
     if not record.rows:

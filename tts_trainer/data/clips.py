@@ -1,18 +1,26 @@
 """The clips of a split, and how they become a batch."""
 
-import pickle
-from collections.abc import Iterable, Sequence
+import json
+import zlib
+from array import array
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from itertools import chain
+from functools import cached_property, partial
+from io import BytesIO
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
+from tts_trainer.audio.pitch import track_pitch
 from tts_trainer.contract import Batch, InputLimits
 from tts_trainer.data.cache import AudioCache, Entry
 from tts_trainer.data.check.findings import Source
-from tts_trainer.data.extras import batch_extras
+from tts_trainer.data.extras import Array, batch_extras
+from tts_trainer.data.index import Index, IndexWriter
+from tts_trainer.data.packs import Place
+
+_ENCODER = json.JSONEncoder(ensure_ascii=False, separators=(",", ":"))
 
 
 class Clip(NamedTuple):
@@ -29,6 +37,7 @@ class Clip(NamedTuple):
     extra_tokens: list[int] | None = None
     extras: dict[str, Any] | None = None  # for `data.extras`: numbers, the ids of labels, and arrays to load
     language: str | None = None  # in which it was read
+    places: dict[str, Place] | None = None  # in the packs, of its pitch and of each array among its extras
 
     @property
     def name(self) -> str:
@@ -51,9 +60,9 @@ class BatchReader:
         tokens, token_lengths = _padded(
             [clip.tokens for clip in clips], longest + -longest % self.limits.token_multiple
         )
-        extras = batch_extras([clip.extras or {} for clip in clips])
+        extras = batch_extras([self._extras(clip) for clip in clips])
         if pitch_hop := self.limits.pitch_hop:
-            extras["pitch"], _ = _padded([self.cache.pitch(wave, pitch_hop) for wave in waves], samples // pitch_hop)
+            extras["pitch"], _ = _padded(list(map(self._pitch, clips, waves)), samples // pitch_hop)
         if references := [self._wave(clip.reference) for clip in clips if clip.reference]:
             extras["reference_waves"], extras["reference_lengths"] = _padded(references)
         if texts := [clip.extra_tokens for clip in clips if clip.extra_tokens]:
@@ -63,6 +72,30 @@ class BatchReader:
         names, speakers = tuple(clip.name for clip in clips), torch.tensor([clip.speaker for clip in clips])
         return Batch(names, tokens, token_lengths, *_padded(waves, samples), speakers, extras)
 
+    def pitch_key(self, clip: Clip) -> str:
+        """Returns all that the clip's pitch depends on."""
+        limits = self.limits.hop_length, self.limits.edge_samples, self.limits.pitch_hop
+        return f"{clip.entry.digest} {clip.entry.cut} {clip.frames} {clip.gain} {limits}"
+
+    def tracked_pitch(self, clip: Clip, wave: np.ndarray | None = None) -> bytes:
+        assert self.limits.pitch_hop
+        wave = self._wave(clip) if wave is None else wave
+        return track_pitch(wave, self.limits.sample_rate, self.limits.pitch_hop).astype("<f4").tobytes()
+
+    def _pitch(self, clip: Clip, wave: np.ndarray) -> np.ndarray:
+        """Unless `check` has tracked it, that is done the first time that it is asked for."""
+        assert clip.places
+        track = partial(self.tracked_pitch, clip, wave)
+        return np.frombuffer(self.cache.mended(self.pitch_key(clip), clip.places["pitch"], track), "<f4")
+
+    def _extras(self, clip: Clip) -> dict[str, Any]:
+        extras = dict(clip.extras or {})
+        for name in (name for name, value in extras.items() if isinstance(value, list)):
+            assert clip.places
+            saved = partial(array_bytes, Array(*extras[name]))
+            extras[name] = np.load(BytesIO(self.cache.mended(json.dumps(extras[name]), clip.places[name], saved)))
+        return extras
+
     def _wave(self, clip: Clip) -> np.ndarray:
         """A whole number of frames, with any silence around the clip."""
         padded, start = np.zeros(clip.frames * self.limits.hop_length, np.float32), self.limits.edge_samples
@@ -70,6 +103,11 @@ class BatchReader:
             wave = self.cache.load(clip.entry, clip.source)[: len(padded) - start]
             padded[start : start + len(wave)] = wave if clip.gain == 1 else np.clip(wave * np.float32(clip.gain), -1, 1)
         return padded
+
+
+def array_bytes(array: Array) -> bytes:
+    np.save(saved := BytesIO(), array.load())
+    return saved.getvalue()
 
 
 def _padded(rows: Sequence[np.ndarray | list[int]], size: int | None = None) -> tuple[torch.Tensor, torch.Tensor]:
@@ -81,40 +119,56 @@ def _padded(rows: Sequence[np.ndarray | list[int]], size: int | None = None) -> 
     return torch.from_numpy(matrix), torch.tensor(lengths)
 
 
-class Clips:
-    """Held in a few flat buffers, because forked workers would copy Python objects page by page."""
+def write_clips(index: IndexWriter, split: str, clips: Iterable[Clip], extra_texts: Sequence[list[int]] = ()) -> None:
+    """Adds a split to an index: a record of JSON for each clip, and the numbers that a step plan needs."""
+    numbers = array("q")
 
-    def __init__(
-        self,
-        clips: Iterable[Clip],
-        cache: AudioCache,
-        limits: InputLimits,
-        extra_texts: Sequence[list[int]] = (),
-        space: int | None = None,
-    ) -> None:
-        self.limits = limits
-        self.weights: np.ndarray | None = None  # from `data.sampling`
-        self.reader = BatchReader(cache, limits, space)
-        self._extra_tokens = np.fromiter(chain.from_iterable(extra_texts), np.int32)
-        self._extra_offsets = np.cumsum([0, *map(len, extra_texts)])
-        self._records = bytearray()
-        numbers = []
+    def records() -> Iterator[bytes]:
+        end = 0
         for clip in clips:
-            self._records += pickle.dumps((tuple(clip.source), tuple(clip.entry), *clip[2:]))
-            numbers.append((len(self._records), clip.frames, len(clip.tokens), clip.speaker, clip.entry.kept))
-        ends, self.frames, self.token_counts, self.speakers, samples = np.array(numbers, np.int64).reshape(-1, 5).T
-        self._offsets = np.concatenate([[0], ends])
-        self._by_speaker = np.argsort(self.speakers, kind="stable")
-        self._speaker_offsets = np.cumsum([0, *np.bincount(self.speakers)])
-        self.seconds = float(samples.sum() / limits.sample_rate)
+            record = _ENCODER.encode(clip).encode(errors="surrogatepass")
+            end += len(record)
+            numbers.extend((end, zlib.crc32(record), clip.frames, len(clip.tokens), clip.speaker, clip.entry.kept))
+            yield record
+
+    index.add_pieces(f"{split} clips", records())
+    table = np.array(numbers, np.int64).reshape(-1, 6)
+    index.add(f"{split} ends", table[:, :2])
+    index.add(f"{split} lengths", table[:, 2:5].T.astype(np.int32))
+    index.add(f"{split} extra tokens", np.array([token for text in extra_texts for token in text], np.int32))
+    index.add(f"{split} extra offsets", np.cumsum([0, *map(len, extra_texts)]))
+    index.header[f"{split} samples"] = int(table[:, 5].sum())
+
+
+class Clips:
+    """A split of an index. It holds only its clips' lengths and speakers, and reads the rest when it is asked for."""
+
+    def __init__(self, index: Index, split: str, reader: BatchReader) -> None:
+        self.limits, self.reader, self._index, self._split = reader.limits, reader, index, split
+        self.weights: np.ndarray | None = None  # from `data.sampling`
+        self.frames, self.token_counts, self.speakers = index.copy(f"{split} lengths").reshape(3, -1)
+        self.seconds: float = index.header[f"{split} samples"] / self.limits.sample_rate
+        self._extra_tokens, self._extra_offsets = (
+            index.copy(f"{split} extra tokens"),
+            index.copy(f"{split} extra offsets"),
+        )
 
     def __len__(self) -> int:
         return len(self.frames)
 
     def __getitem__(self, index: int) -> Clip:
-        index = range(len(self))[index]
-        source, entry, *rest = pickle.loads(self._records[self._offsets[index] : self._offsets[index + 1]])
-        return Clip(Source(*source), Entry(*entry), *rest)
+        index, ends = range(len(self))[index], self._index.mapped(f"{self._split} ends").reshape(-1, 2)
+        record = self._index.mapped(f"{self._split} clips")[ends[index - 1, 0] if index else 0 : ends[index, 0]]
+        if not len(record) or zlib.crc32(record.data) != ends[index, 1]:
+            raise self._index.damaged()
+        source, (*entry, cut), *rest = json.loads(record.tobytes())
+        clip = Clip(Source(*source), Entry(*entry)._replace(cut=tuple(cut)), *rest)
+        return clip._replace(places={name: Place(*place) for name, place in (clip.places or {}).items()})
+
+    @cached_property
+    def _by_speaker(self) -> tuple[np.ndarray, np.ndarray]:
+        """The clips' indices in the order of their speakers, and where each speaker's begin."""
+        return np.argsort(self.speakers, kind="stable"), np.cumsum([0, *np.bincount(self.speakers)])
 
     def name(self, index: int) -> str:
         return self[index].name
@@ -130,8 +184,9 @@ class Clips:
             if self.limits.references or texts:
                 first_draw, second_draw = np.random.PCG64([step, index]).random_raw(2).tolist()
                 if self.limits.references:
-                    start, end = self._speaker_offsets[clip.speaker :][:2].tolist()
-                    clip = clip._replace(reference=self[self._by_speaker[start + first_draw % (end - start)]])
+                    order, offsets = self._by_speaker
+                    start, end = offsets[clip.speaker :][:2].tolist()
+                    clip = clip._replace(reference=self[order[start + first_draw % (end - start)]])
                 if texts:
                     start, end = self._extra_offsets[second_draw % texts :][:2]
                     clip = clip._replace(extra_tokens=self._extra_tokens[start:end].tolist())

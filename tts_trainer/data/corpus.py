@@ -1,41 +1,49 @@
-"""A checked corpus, ready to train on."""
+"""A checked corpus, ready to train on. It is checked once, and later starts map the index that this leaves."""
 
-import hashlib
+import json
 import logging
-import math
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+import shutil
+import time
+import zlib
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import cache, cached_property
 from pathlib import Path
+from typing import Any
 
+import numpy as np
 import torch
 
+from tts_trainer.audio.repair import AudioFault
 from tts_trainer.console import working_on
 from tts_trainer.contract import InputLimits
-from tts_trainer.data.cache import AudioCache, Entry, Facts
-from tts_trainer.data.changes import Change, list_changes
-from tts_trainer.data.check.checks import Utterance
-from tts_trainer.data.check.findings import Source
+from tts_trainer.data.cache import AudioCache, open_recording
+from tts_trainer.data.changes import Change
 from tts_trainer.data.check.survey import Survey, survey_corpus
-from tts_trainer.data.clips import Clip, Clips
+from tts_trainer.data.clips import BatchReader, Clips
 from tts_trainer.data.demo import VOICES, demo_corpus
-from tts_trainer.data.extras import label_tables
+from tts_trainer.data.folder import CorpusFolder, exclusive, short_digest
+from tts_trainer.data.index import DamagedIndex, Index, write_index
+from tts_trainer.data.indexing import index_speech, index_texts, track_all_pitch
 from tts_trainer.data.manifests.current_list import has_whole_list
-from tts_trainer.data.record import CorpusRecord, RecordedRow, checksum, clip_name, guessed_code_page
+from tts_trainer.data.packs import new_name
+from tts_trainer.data.record import CorpusRecord
 from tts_trainer.data.report.files import write_reports
 from tts_trainer.data.report.summary import summarize
 from tts_trainer.data.sampling import build_sampling, clip_weights
 from tts_trainer.data.settings import DataSettings, full_path
-from tts_trainer.data.texts import read_extra_texts, read_passages
+from tts_trainer.data.stamps import Watched
+from tts_trainer.data.texts import Passage, read_extra_texts, read_passages
 from tts_trainer.errors import ConfigError, DataError
+from tts_trainer.files import atomic_write, with_suffix
 from tts_trainer.text.settings import TextSettings
 from tts_trainer.text.tokenizer import Tokenizer
 
 logger = logging.getLogger(__name__)
+FurtherCheck = Callable[[Survey], None]
 
 REPORT_NAME = "corpus_report.json"
-
-_SAMPLE_TEXTS = 3
-_SAMPLE_LENGTHS = range(12, 91)  # characters
+_MOST_RETRIED = 20  # unreadable recordings, which a new package or permission may have made readable
 
 
 @dataclass(frozen=True)
@@ -48,196 +56,261 @@ class Corpus:
     validation: Clips
     fingerprint: str  # of what the model is given, and never of where it lies
     sample_texts: tuple[tuple[str, str | None], ...]  # each with its language
-    labels: dict[str, list[str]] = field(default_factory=dict)  # for each of `data.extras` that holds names
-    record: torch.Tensor = field(default_factory=CorpusRecord().pack, repr=False, compare=False)  # for checkpoints
+    labels: dict[str, list[str]]  # for each of `data.extras` that holds names
+    index: Index = field(repr=False, compare=False)
     changes: Sequence[Change] = ()  # from the record that it was prepared with
 
+    @property
+    def identity(self) -> str:
+        """Equal for two indexes that a run cannot tell apart."""
+        return str(self.index.header["identity"])
 
-def prepare_corpus(
-    data: DataSettings,
-    text: TextSettings,
-    limits: InputLimits,
-    *,
-    tokenizer: Tokenizer | None = None,
-    speakers: Sequence[str] = (),
-    report_dir: Path | None = None,
-    further_check: Callable[[Survey], None] | None = None,
-    record: CorpusRecord | None = None,
-) -> Corpus:
-    """Check a corpus and fill the cache. Any number of processes may call this at once.
+    @cached_property
+    def record(self) -> torch.Tensor:
+        """The packed `CorpusRecord`, for checkpoints."""
+        return torch.from_numpy(self.index.copy("record"))
+
+
+@dataclass
+class CorpusRequest:
+    """All that decides what a check makes of a corpus's files.
 
     `tokenizer` and `speakers` are a base voice's: their rows keep their ids, and new ones follow.
-    With a run's `record`, known clips keep their order and their split.
+    With a run's packed `record`, known clips keep their order and their split.
     """
-    record, sampling = record or CorpusRecord(), build_sampling(data.sampling)
-    if data.accept_changes and record.revision == 2 and any(map(has_whole_list, data.paths)):
-        record = replace(record, revision=3)  # the run now takes what that list has kept from it
-    with working_on("preparing the corpus"):
+
+    data: DataSettings
+    text: TextSettings
+    limits: InputLimits
+    tokenizer: Tokenizer | None = None
+    speakers: Sequence[str] = ()
+    record: torch.Tensor = field(default_factory=CorpusRecord().pack)
+
+    def __post_init__(self) -> None:
+        data, limits = self.data, self.limits
+        if limits.text_only and (data.extra_texts or data.validation_path or data.extras):
+            raise ConfigError("A recipe for text alone takes no data.extra_texts, data.extras or data.validation_path.")
+        if data.extra_texts and not limits.extra_texts:
+            raise ConfigError("No phase of this run learns from data.extra_texts. Remove it.")
+        self._sampling, self._fresh = build_sampling(data.sampling), Tokenizer.starting(self.text, self.tokenizer)
+        self._description = " + ".join([data.path] if isinstance(data.path, str) else data.path or ["the demo corpus"])
+        self._audio = AudioCache(data.cache_path, limits.sample_rate)
+        self.folder = CorpusFolder(data.cache_path, data.paths, self._audio.variant)
+
+    def open(
+        self, report: Path | None = None, further_check: FurtherCheck | None = None, identity: str | None = None
+    ) -> Corpus:
+        """Returns the corpus, and checks it first unless its files and this request are as they were at a check.
+
+        Any number of processes may call this at once. One that is given the `identity` which another has found takes
+        that index as it is, with no lock and no look at the files.
+        """
+        with working_on("preparing the corpus"):
+            seen, changes = set[Path](), list[Change]()
+            if not (index := self._find(identity, report, seen)):
+                self.folder.hold()
+                with exclusive(self.folder.path / "check"):
+                    if not (index := self._find(identity, report, seen)):
+                        index, changes = self._build(report, further_check, for_check=False)
+        header = index.header
+        tokenizer = Tokenizer.from_dict(header["tokenizer"])
+        reader = BatchReader(self._audio, self.limits, tokenizer.symbols.index(" ") if self.limits.text_only else None)
+        corpus = Corpus(
+            description=self._description,
+            tokenizer=tokenizer,
+            speakers=tuple(header["speakers"]),
+            limits=self.limits,
+            train=Clips(index, "train", reader),
+            validation=Clips(index, "validation", reader),
+            fingerprint=header["fingerprint"],
+            sample_texts=tuple(map(tuple, header["sample_texts"])),
+            labels=header["labels"],
+            index=index,
+            changes=changes,
+        )
+        if self._sampling:
+            corpus.train.weights = clip_weights(self._sampling, corpus)
+        return corpus
+
+    def check(self, report: Path | None, further_check: FurtherCheck | None, task: int = 0, tasks: int = 1) -> None:
+        """Checks the corpus afresh, and builds all that training needs. The first of the `tasks` concludes."""
+        self.folder.task, self.folder.tasks = task, tasks
+        self.folder.hold()
+        if not task:
+            with exclusive(self.folder.path / "check"):
+                self._build(report, further_check, for_check=True)
+            return
+        try:
+            if self.limits.text_only:
+                self._passages()
+            elif not (survey := self._survey(record := self._unpacked())).refusals and self.limits.pitch_hop:
+                track_all_pitch(survey, self.data, self.limits, record)
+        finally:
+            with exclusive(self.folder.path / "check"):  # a launcher may end the first task when another has gone
+                pass
+
+    def survey(self, report: Path | None = None, further_check: FurtherCheck | None = None) -> Survey:
+        """Runs the check, logs its summary and writes its reports. Raises DataError if training must not start."""
+        return self._concluded(self._survey(self._unpacked()), report, further_check)[0]
+
+    def _find(self, identity: str | None, report: Path | None, seen: set[Path]) -> Index | None:
+        """Returns an index that still holds. Those in `seen` have been tried."""
+        if identity:
+            return next((index for index in self.folder.indexes() if index.header["identity"] == identity), None)
+        self.folder.hold()
+        asked = {self._key_as_asked(), self._key(self.data, self._fresh, self.speakers, self.record)}
+        index = next((one for one in self.folder.indexes() if asked.intersection(one.header["requests"])), None)
+        if not index or index.path in seen or (report and not index.path.with_suffix(".html").exists()):
+            return None
+        seen.add(index.path)
+        if not self._still_holds(index):
+            return None
+        if summary := index.header["summary"]:
+            logger.info("%s", summary)
+        if report:
+            logger.info("Full report: %s", _copy_report(index.path, report))
+        return index
+
+    def _still_holds(self, index: Index) -> bool:
+        try:
+            index.verify()
+        except DamagedIndex as error:
+            logger.warning("%s", error)
+            return False
+        header, tokenizer = index.header, Tokenizer.from_dict(index.header["tokenizer"])
+        return (
+            all(rules and rules == _rules(tokenizer, language) for language, rules in header["rules"])
+            and all(map(self.folder.has, header["packs"]))
+            and not any(map(_is_readable, header["unreadable"]))
+            and Watched(*json.loads(index.mapped("watched").tobytes())).is_unchanged()
+        )
+
+    def _build(
+        self, report: Path | None, further_check: FurtherCheck | None, for_check: bool
+    ) -> tuple[Index, list[Change]]:
+        data, limits, record = self.data, self.limits, self._unpacked()
+        path, summary, unreadable = self.folder.path / f"{new_name()}.index", "", []
         if limits.text_only:
-            corpus = _text_corpus(data, Tokenizer.starting(text, tokenizer), limits, record)
+            watched = Watched(list(map(str, data.paths)), [], [], str(data.cache_path)).since(time.time_ns())
+            passages, languages = self._passages(), {self._fresh.language}
         else:
-            report = None if report_dir is None else report_dir / REPORT_NAME
-            survey = check_corpus(
-                data,
-                text,
-                limits,
-                tokenizer=tokenizer,
-                speakers=speakers,
-                report=report,
-                further_check=further_check,
-                record=record,
-            )
-            corpus = _speech_corpus(survey, data, limits, record)
-    if sampling:
-        corpus.train.weights = clip_weights(sampling, corpus)
-    return corpus
+            survey, summary = self._concluded(self._survey(record), report, further_check)
+            assert survey.watched
+            watched, languages = survey.watched, {one.language or self._fresh.language for one in survey.utterances}
+            unreadable = [finding.audio for finding in survey.findings if finding.code == "unreadable_audio"]
+            if for_check and limits.pitch_hop:
+                track_all_pitch(survey, data, limits, record)
+            if report:
+                _copy_report(report, path)
+            elif for_check:  # so that a new run has one without another check
+                write_reports(survey, path)
+        with working_on("writing the index"), write_index(path) as index:
+            if limits.text_only:
+                made = index_texts(index, passages, data, self._fresh, record)
+            else:
+                made = index_speech(index, survey, data, limits, record)
+            index.add("record", (packed := made.record.pack()).numpy())
+            index.add("watched", np.frombuffer(json.dumps(watched).encode(), np.uint8))
+            # A resume asks with what this check has made, and must find this index too.
+            later = replace(data, accept_changes=False)
+            resumes = [self._key(later, made.tokenizer, names, packed) for names in (made.speakers, self.speakers)]
+            index.header |= {
+                "requests": resumes if made.changes else [*resumes, self._key_as_asked()],
+                "identity": f"{made.fingerprint} {resumes[0]}",
+                "fingerprint": made.fingerprint,
+                "tokenizer": made.tokenizer.to_dict(),
+                "speakers": made.speakers,
+                "labels": made.record.labels,
+                "sample_texts": made.sample_texts,
+                "summary": summary,
+                "rules": [(language, _rules(made.tokenizer, language)) for language in languages],
+                "packs": sorted(self.folder.needed),
+                "unreadable": unreadable[:_MOST_RETRIED],
+            }
+        if for_check and limits.text_only:
+            logger.info("%d texts are ready to train on.", sum(not row.held_out for row in made.record.rows))
+        self.folder.remove_replaced_indexes()
+        return Index(path, owner=self.folder), made.changes
+
+    def _unpacked(self) -> CorpusRecord:
+        record = CorpusRecord.unpack(self.record)
+        if self.data.accept_changes and record.revision == 2 and any(map(has_whole_list, self.data.paths)):
+            return replace(record, revision=3)  # the run now takes what that list has kept from it
+        return record
+
+    def _passages(self) -> list[Passage]:
+        return read_passages(self.data.paths, self.data, self._fresh, self.limits.max_tokens, self.folder)
+
+    def _survey(self, record: CorpusRecord) -> Survey:
+        data, limits = self.data, self.limits
+        undecided = self.text if data.path and record == CorpusRecord() else None  # the demo corpus is English
+        if data.path is None:
+            data = replace(data, path=str(demo_corpus(data.cache_path)), columns=None, audio_root=None)
+            if not limits.multi_speaker and data.speakers is None:
+                data = replace(data, speakers=[next(iter(VOICES))])
+        base = self.tokenizer, self.speakers
+        with working_on("checking the corpus"):
+            return survey_corpus(self._description, data, limits, self._fresh, *base, undecided, record, self.folder)
+
+    def _concluded(self, survey: Survey, report: Path | None, further_check: FurtherCheck | None) -> tuple[Survey, str]:
+        if further_check:
+            further_check(survey)
+        logger.info("%s", summary := summarize(survey))
+        if report:
+            with working_on("writing the report"):
+                logger.info("Full report: %s", write_reports(survey, report))
+        if survey.refusals:
+            raise DataError("\n".join(survey.refusals))
+        if self.data.extra_texts:
+            path, most = full_path(self.data.extra_texts), self.limits.max_tokens
+            survey.extra_texts = read_extra_texts(path, self.data, survey.tokenizer, most, self.folder)
+        return survey, summary
+
+    def _key_as_asked(self) -> str:
+        """A new run's language and findings also depend on its settings for text, and on its base voice."""
+        base = self.tokenizer and self.tokenizer.to_dict()
+        return self._key(self.data, self._fresh, self.speakers, self.record, asdict(self.text), base)
+
+    def _key(
+        self, data: DataSettings, tokenizer: Tokenizer, speakers: Sequence[str], record: torch.Tensor, *more: Any
+    ) -> str:
+        paths = [
+            str(full_path(path)) if path else None for path in (data.audio_root, data.validation_path, data.extra_texts)
+        ]
+        unplaced = replace(data, path=None, audio_root=None, validation_path=None, extra_texts=None, cache_dir=None)
+        settings = asdict(replace(unplaced, workers=0, sampling={})), paths, asdict(self.limits)
+        parts = _source_digest(), settings, tokenizer.to_dict(), speakers, len(record), zlib.crc32(record.numpy().data)
+        return short_digest(json.dumps([parts, more], sort_keys=True, default=str).encode())
 
 
-def check_corpus(
-    data: DataSettings,
-    text: TextSettings,
-    limits: InputLimits,
-    *,
-    tokenizer: Tokenizer | None = None,
-    speakers: Sequence[str] = (),
-    report: Path | None = None,
-    further_check: Callable[[Survey], None] | None = None,
-    record: CorpusRecord | None = None,
-) -> Survey:
-    """Run the check, log its summary and write its reports. Raises DataError if training must not start."""
-    if data.extra_texts and not limits.extra_texts:
-        raise ConfigError("No phase of this run learns from data.extra_texts. Remove it.")
-    build_sampling(data.sampling)  # a mistake in it must show before the long part
-    fresh = Tokenizer.starting(text, tokenizer)
-    description = " + ".join([data.path] if isinstance(data.path, str) else data.path or ["the demo corpus"])
-    undecided = text if data.path and record in (None, CorpusRecord()) else None  # the demo corpus is English
-    if data.path is None:
-        data = replace(data, path=str(demo_corpus(data.cache_path)), columns=None, audio_root=None)
-        if not limits.multi_speaker and data.speakers is None:
-            data = replace(data, speakers=[next(iter(VOICES))])
-    with working_on("checking the corpus"):
-        survey = survey_corpus(description, data, limits, fresh, tokenizer, speakers, undecided, record)
-    if further_check:
-        further_check(survey)
-    logger.info("%s", summarize(survey))
-    if report:
-        with working_on("writing the report"):
-            logger.info("Full report: %s", write_reports(survey, report))
-    if survey.refusals:
-        raise DataError("\n".join(survey.refusals))
-    if data.extra_texts:
-        survey.extra_texts = read_extra_texts(full_path(data.extra_texts), data, survey.tokenizer, limits.max_tokens)
-    return survey
+def _rules(tokenizer: Tokenizer, language: str) -> str | None:
+    """None for a front end of one's own that has no version, and so may read otherwise at any time."""
+    key = tokenizer.reader.cache_key(language)
+    return None if key is None else ascii(key)
 
 
-def _speech_corpus(survey: Survey, data: DataSettings, limits: InputLimits, record: CorpusRecord) -> Corpus:
-    utterances, rows = survey.utterances, [RecordedRow.of(utterance) for utterance in survey.utterances]
-    order, ids = record.order(rows), {name: index for index, name in enumerate(survey.speakers)}
-    labels = label_tables((utterance.row.extras for utterance in utterances), record.labels)
-    label_ids = {name: {label: index for index, label in enumerate(table)} for name, table in labels.items()}
-    digest = hashlib.sha256(ascii((limits.sample_rate, limits.hop_length, data.loudness, survey.speakers)).encode())
-
-    def clips(held_out: bool) -> Iterator[Clip]:
-        for index in (index for index in order if rows[index].held_out == held_out):
-            gain = _gain(utterances[index].facts, data.loudness, record.revision)
-            clip = _clip(utterances[index], survey.tokenizer, ids[rows[index].speaker], gain)
-            digest.update(f"{held_out} {clip.entry.digest} {clip.speaker} {clip.frames} {clip.tokens}".encode())
-            if extras := utterances[index].row.extras:
-                digest.update(str(rows[index].extras).encode())
-                values = {name: label_ids[name][one] if isinstance(one, str) else one for name, one in extras.items()}
-                clip = clip._replace(extras=values)
-            yield clip
-
-    train = Clips(clips(False), survey.cache, limits, survey.extra_texts)
-    validation = Clips(clips(True), survey.cache, limits)
-    for tokens in survey.extra_texts:
-        digest.update(ascii(tokens).encode())
-    guesses = (finding.cause for finding in survey.findings if finding.code == "legacy_encoding")
-    successor = record.succeeded_by([rows[index] for index in order])
-    return Corpus(
-        description=survey.description,
-        tokenizer=survey.tokenizer,
-        speakers=survey.speakers,
-        limits=limits,
-        train=train,
-        validation=validation,
-        fingerprint=digest.hexdigest()[:32],
-        sample_texts=_sample_texts(utterances),
-        labels=labels,
-        record=replace(successor, labels=labels, code_page=record.code_page or guessed_code_page(guesses)).pack(),
-        changes=list_changes(record, rows, [(one.row.place, one.row.text) for one in utterances], _exclusions(survey)),
-    )
+@cache
+def _source_digest() -> str:
+    """Of the code that checks, so that neither an upgrade nor an edit is met with an earlier verdict."""
+    package = Path(__file__).parents[1]
+    files = (file for name in ("audio", "data", "text") for file in sorted((package / name).rglob("*.py")))
+    return short_digest(b"".join(file.read_bytes() for file in files))
 
 
-def _exclusions(survey: Survey) -> dict[str, str]:
-    """Returns where and why each excluded clip is, by its name."""
-    rows = ((finding.row, finding.cause) for finding in survey.findings if finding.action == "excluded")
-    return {clip_name(row.audio): f"{row.place}: {cause}" for row, cause in rows if row and row.audio}
+def _is_readable(path: str) -> bool:
+    try:
+        with open_recording(path):
+            return True
+    except AudioFault:
+        return False
 
 
-def _text_corpus(data: DataSettings, tokenizer: Tokenizer, limits: InputLimits, record: CorpusRecord) -> Corpus:
-    """Texts as clips of silence, with a sample for each token. They are held out by their content, as clips are."""
-    if data.extra_texts or data.validation_path or data.extras:
-        raise ConfigError("A recipe for text alone takes no data.extra_texts, data.extras or data.validation_path.")
-    passages = read_passages(data.paths, data, tokenizer, limits.max_tokens)
-    tokenizer = tokenizer.extended(
-        symbol for passage in passages for sentence in passage.sentences for symbol in sentence
-    )
-    clips = {}
-    for place, text, sentences in passages:
-        tokens = tokenizer.ids(sentences)
-        entry = Entry(hashlib.sha256(ascii(sentences).encode()).hexdigest()[:32], len(tokens), 0, 0)
-        clips[entry.digest] = Clip(Source(place), entry, text, tokens, 0, len(tokens), 1.0)
-    ordered = [clips[digest] for digest in sorted(clips)]
-    rows = [
-        RecordedRow(clip_name(clip.source), "", checksum(clip.text), 0, False, symbols=checksum(digest), sound=digest)
-        for digest, clip in zip(sorted(clips), ordered, strict=True)
-    ]
-    before = record.splits(rows)
-    untrained = sorted((index for index, was in enumerate(before) if was is not False), key=lambda i: not before[i])
-    count = min(math.ceil(data.validation_share * len(rows)), data.max_validation_clips, len(rows) - 1)
-    held = set(untrained[:count])
-    rows = [row._replace(held_out=index in held) for index, row in enumerate(rows)]
-    cache, space = AudioCache(data.cache_path, limits.sample_rate), tokenizer.symbols.index(" ")
-    parts = ([clip for clip, row in zip(ordered, rows, strict=True) if row.held_out == out] for out in (False, True))
-    train, validation = (Clips(part, cache, limits, space=space) for part in parts)
-    return Corpus(
-        description=" + ".join(map(str, data.paths)) or "the demo corpus's texts",
-        tokenizer=tokenizer,
-        speakers=(),
-        limits=limits,
-        train=train,
-        validation=validation,
-        fingerprint=hashlib.sha256(ascii((len(held), tokenizer.symbols, sorted(clips))).encode()).hexdigest()[:32],
-        sample_texts=(),
-        record=record.succeeded_by(rows).pack(),
-        changes=list_changes(record, rows, [(clip.name, clip.text) for clip in ordered], {}),
-    )
-
-
-def _gain(facts: Facts, loudness: float | None, revision: int) -> float:
-    """A run of the first revision counts a clip's silence towards its level."""
-    rms = facts.rms if revision == 1 else 10 ** (facts.levels.speech / 20)
-    return 1.0 if loudness is None else min(10 ** (loudness / 20) / rms, 1 / facts.peak)
-
-
-def _clip(utterance: Utterance, tokenizer: Tokenizer, speaker: int, gain: float) -> Clip:
-    row, facts = utterance.row, utterance.facts
-    assert row.audio
-    tokens = tokenizer.ids(utterance.sentences)
-    return Clip(row.audio, facts.entry, row.text, tokens, speaker, utterance.frames, gain, language=utterance.language)
-
-
-def _sample_texts(utterances: Sequence[Utterance]) -> tuple[tuple[str, str | None], ...]:
-    """Returns short texts, held-out ones if there are any. Each language has one before any has a second."""
-
-    def rank(utterance: Utterance) -> tuple[int, bool, str]:
-        length = len(utterance.row.text)
-        misfit = max(_SAMPLE_LENGTHS.start - length, length - _SAMPLE_LENGTHS[-1], 0)
-        return misfit, not utterance.row.held_out, utterance.facts.entry.digest
-
-    ranked = [(utterance.row.text, utterance.language) for utterance in sorted(utterances, key=rank)]
-    firsts: dict[str | None, tuple[str, str | None]] = {}
-    for text, language in ranked:
-        firsts.setdefault(language, (text, language))
-    return tuple(dict.fromkeys([*firsts.values(), *ranked]))[:_SAMPLE_TEXTS]
+def _copy_report(source: Path, target: Path) -> Path:
+    """Returns the page's path."""
+    for suffix in (".json", ".html"):
+        with (
+            with_suffix(source, suffix).open("rb") as file,
+            atomic_write(with_suffix(target, suffix), durable=False) as copy,
+        ):
+            shutil.copyfileobj(file, copy)
+    return with_suffix(target, ".html")

@@ -11,7 +11,8 @@ from pathlib import Path
 import numpy as np
 
 from tts_trainer.audio.io import write_audio
-from tts_trainer.data.cache import cannot_write, exclusive, short_digest
+from tts_trainer.data.folder import exclusive, short_digest
+from tts_trainer.data.packs import writing_to
 from tts_trainer.data.settings import cache_folder
 from tts_trainer.errors import DataError
 from tts_trainer.files import write_text
@@ -105,10 +106,8 @@ def _is_whole(folder: Path) -> bool:
 
 def _speak_in_new_process(folder: Path) -> None:
     """espeak-ng carries state from one utterance to the next, so only a new process always gives the same samples."""
-    try:
+    with writing_to(folder):
         folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise cannot_write(folder, error) from None
     search_path = os.pathsep.join(filter(None, [str(Path(__file__).parents[2]), os.environ.get("PYTHONPATH")]))
     command = [sys.executable, "-P", "-m", __name__, str(folder)]
     result = subprocess.run(command, env=os.environ | {"PYTHONPATH": search_path}, capture_output=True, check=False)

@@ -14,14 +14,14 @@ import torch
 
 from tts_trainer.contract import InputLimits
 from tts_trainer.data.check.findings import Findings, Row, quote
-from tts_trainer.data.check.measuring import progress
+from tts_trainer.data.folder import progress
 from tts_trainer.errors import ConfigError, DataError
 
 _THOUSANDS = re.compile(r"[+-]?[1-9]\d{0,2},\d{3}")  # 1,000 may be either number, so it is none
 
 
 class Array(NamedTuple):
-    """A clip's array. It is read again for each batch, so that the corpus holds none in memory."""
+    """A clip's array. The check copies it into the packs, and reads it again only if that copy is lost."""
 
     source: str  # a .npy file, or a JSON list
     checksum: int
@@ -78,8 +78,8 @@ def batch_extras(extras: Sequence[Mapping[str, Any]]) -> dict[str, torch.Tensor]
     """Numbers and ids become [batch]. Arrays are padded along their first axis, and get `<name>_lengths`."""
     tensors = {}
     for name, first in extras[0].items():
-        if isinstance(first, Array):
-            arrays = [torch.from_numpy(one[name].load()) for one in extras]
+        if isinstance(first, np.ndarray):
+            arrays = [torch.from_numpy(one[name]) for one in extras]
             tensors[name] = torch.nn.utils.rnn.pad_sequence(arrays, batch_first=True)
             tensors[f"{name}_lengths"] = torch.tensor([len(array) for array in arrays])
         else:

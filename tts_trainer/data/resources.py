@@ -18,6 +18,20 @@ OWN_CGROUPS = Path("/proc/self/cgroup")
 SHARED_MEMORY = Path("/dev/shm")
 
 GIB = 2**30
+_TASK_VARIABLES = (
+    ("RANK", "WORLD_SIZE"),
+    ("SUBMITIT_LOCAL_GLOBALID", "SUBMITIT_LOCAL_NTASKS"),
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
+    ("SLURM_PROCID", "SLURM_NTASKS"),
+)
+
+
+def own_task() -> tuple[int, int]:
+    """Returns this process's number among those that torchrun, submitit or srun started, and their count."""
+    for number, count in _TASK_VARIABLES:
+        if number in os.environ and _leading_number(number) < _leading_number(count):
+            return _leading_number(number), _leading_number(count)
+    return 0, 1
 
 
 def allowed_cpus(local_ranks: int = 1) -> int:

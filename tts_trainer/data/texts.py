@@ -9,6 +9,7 @@ from typing import NamedTuple
 from tts_trainer.data.check.findings import POLICY, Findings
 from tts_trainer.data.check.reading import read_texts
 from tts_trainer.data.demo import demo_corpus
+from tts_trainer.data.folder import CorpusFolder
 from tts_trainer.data.manifests.decoding import read_lines
 from tts_trainer.data.manifests.listing import ReadOptions
 from tts_trainer.data.manifests.locating import has_audio_suffix
@@ -26,12 +27,12 @@ class Passage(NamedTuple):
 
 
 def read_passages(
-    paths: Sequence[Path], data: DataSettings, tokenizer: Tokenizer, max_tokens: int | None
+    paths: Sequence[Path], data: DataSettings, tokenizer: Tokenizer, max_tokens: int | None, folder: CorpusFolder
 ) -> list[Passage]:
     """The lines of `paths`, or else the demo corpus's transcripts. A line over `max_tokens` is cut into sentences."""
     lines = dict(_demo_lines(data) if not paths else (item for path in paths for item in _lines(path, data, tokenizer)))
     texts = [(text, tokenizer.language) for text in lines.values()]
-    readings = read_texts(texts, tokenizer, data.cache_path, list(map(str, paths)))
+    readings = read_texts(texts, tokenizer, folder)
 
     def fits(sentences: list[Sequence[str]]) -> bool:
         return bool(sentences) and (max_tokens is None or tokenizer.token_count(sentences) <= max_tokens)
@@ -52,10 +53,12 @@ def read_passages(
     return passages
 
 
-def read_extra_texts(path: Path, data: DataSettings, tokenizer: Tokenizer, max_tokens: int | None) -> list[list[int]]:
+def read_extra_texts(
+    path: Path, data: DataSettings, tokenizer: Tokenizer, max_tokens: int | None, folder: CorpusFolder
+) -> list[list[int]]:
     """The tokens of the texts that hold only the voice's symbols."""
     known, kept, lost = set(tokenizer.symbols), [], []
-    for passage in read_passages([path], data, tokenizer, max_tokens):
+    for passage in read_passages([path], data, tokenizer, max_tokens, folder):
         if known.issuperset(chain(*passage.sentences)):
             kept.append(passage)
         else:

@@ -6,6 +6,7 @@ import signal
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from lightning.pytorch import Callback
@@ -22,6 +23,7 @@ from tts_trainer.data.workers import worker_budget
 from tts_trainer.engine.devices.cluster import Placement
 from tts_trainer.engine.devices.group import Group, join_group
 from tts_trainer.engine.devices.hardware import host_memory_reused, node_devices, tuned_torch
+from tts_trainer.engine.devices.meeting import Meeting
 from tts_trainer.engine.launch.signals import noted_signals
 from tts_trainer.engine.launch.status import Heartbeat
 from tts_trainer.engine.loop.board import quiet_writer_thread
@@ -78,7 +80,9 @@ def train_rank(
             start = find_start(asked)
             require_workable(start.config, callbacks)
             config, devices = _with_devices(start.config, placement)
-            corpus = open_corpus(config, start.tables, start.latest.contents, writes=not placement.rank)
+            meeting = Meeting(placement, config.trainer.stall_limit) if placement.ranks > 1 else None
+            opened = partial(open_corpus, config, start.tables, start.latest.contents, True)
+            corpus = meeting.leader_first(opened, lambda corpus: corpus.identity) if meeting else opened()
 
             are_gpus, count = devices[0].type == "cuda", placement.ranks * len(devices)
             if start.step:
@@ -91,7 +95,7 @@ def train_rank(
                 ranks = min(sharing, placement.ranks)
                 placement, devices = replace(placement, ranks=ranks, local_ranks=ranks), devices[:sharing]
 
-            run = stack.enter_context(_built_run(start, config, corpus, placement, devices, heartbeat, began))
+            run = stack.enter_context(_built_run(start, config, corpus, placement, devices, heartbeat, began, meeting))
             run.group.on_leader(lambda: _open_folder(run, start))
             start.latest.contents, start.initial = {}, None  # frees their weights
 
@@ -160,6 +164,7 @@ def _built_run(
     devices: list[torch.device],
     heartbeat: Heartbeat,
     began: float,
+    meeting: Meeting | None = None,
 ) -> Iterator[Run]:
     """Builds the networks and loads their weights. Within the block, torch is set up and the ranks are joined."""
     config, stored = replace(config, text=config.text.settled(corpus.tokenizer.to_dict())), start.latest.contents
@@ -175,7 +180,7 @@ def _built_run(
 
         replicas = build_replicas(config, objective, corpus, devices)
         with working_on("waiting for the other ranks"):
-            group = stack.enter_context(join_group(placement, devices[0], trainer.stall_limit))
+            group = stack.enter_context(join_group(placement, devices[0], trainer.stall_limit, meeting))
         _require_same_start(group, config, start.step, corpus.fingerprint)
         if devices[0].type == "cpu":
             stack.enter_context(host_memory_reused())

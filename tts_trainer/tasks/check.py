@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 from tts_trainer.config.settings import TrainConfig
 from tts_trainer.data.check.survey import Survey
-from tts_trainer.data.corpus import check_corpus, prepare_corpus
-from tts_trainer.engine.startup.init_from import inherited_tables, open_initial
-from tts_trainer.engine.startup.setup import input_limits
+from tts_trainer.data.resources import own_task
+from tts_trainer.engine.startup.corpus import corpus_request
+from tts_trainer.engine.startup.init_from import open_initial
 from tts_trainer.errors import ConfigError
 from tts_trainer.evaluation.listening import listen
 from tts_trainer.evaluation.recognizer import Recognizer
@@ -18,7 +18,7 @@ logger = logging.getLogger(__name__)
 
 
 def check(config: TrainConfig) -> None:
-    """Raises DataError exactly when `train` would refuse the corpus."""
+    """Raises DataError exactly when `train` would refuse the corpus. The tasks of a launcher each take a part."""
     output = Output("report", config.report, CORPUS_REPORT)
     check_corpus_outputs(config.data, output, inputs={"init_from": config.init_from})
     report = output.path if config.report else None
@@ -26,21 +26,16 @@ def check(config: TrainConfig) -> None:
     if config.init_from:
         config, initial = open_initial(config)
         base = initial.description
-    limits = input_limits(config)
-    if limits.text_only:
-        if report:
-            raise ConfigError("This recipe trains on text alone, for which there is no report. Remove report=.")
-        logger.info("%d texts are ready to train on.", len(prepare_corpus(config.data, config.text, limits).train))
-        return
-    listener = _listener(config)
+    request, (task, tasks) = corpus_request(config, base, {}), own_task()
+    if report and request.limits.text_only:
+        raise ConfigError("This recipe trains on text alone, for which there is no report. Remove report=.")
     try:
-        check_corpus(
-            config.data, config.text, limits, **inherited_tables(base, limits), report=report, further_check=listener
-        )
+        request.check(report, None if task or request.limits.text_only else _listener(config), task, tasks)
     finally:
-        if not report:
+        if not (report or task or request.limits.text_only):
             logger.info("For every finding, plots and clips to listen to, add report=report.json")
-    logger.info("The corpus is ready to train on.")
+    if not task:
+        logger.info("The corpus is ready to train on.")
 
 
 def _listener(config: TrainConfig) -> Callable[[Survey], None]:

@@ -17,7 +17,7 @@ from tts_trainer.contract import InputLimits
 from tts_trainer.data.check.checks import Utterance
 from tts_trainer.data.check.speakers import override
 from tts_trainer.data.check.survey import Survey
-from tts_trainer.data.corpus import check_corpus
+from tts_trainer.data.corpus import CorpusRequest
 from tts_trainer.data.settings import DataSettings, full_path
 from tts_trainer.errors import DataError, UserError, suggest
 from tts_trainer.evaluation.judges import Judges
@@ -126,9 +126,7 @@ def _survey(request: Request, voice: Voice) -> Survey:
 
     tokenizer, audio = voice.tokenizer, voice.description.audio
     limits = InputLimits(voice.sample_rate, audio["hop_length"], multi_speaker=True)
-    return check_corpus(
-        request.data, tokenizer.settings, limits, tokenizer=tokenizer, further_check=without_advice_on_training
-    )
+    return CorpusRequest(request.data, tokenizer.settings, limits, tokenizer).survey(None, without_advice_on_training)
 
 
 def _choose(survey: Survey, request: Request, voice: Voice) -> Sequence[Utterance]:

@@ -20,7 +20,7 @@ from tts_trainer.build import parse
 from tts_trainer.config.compose import to_plain
 from tts_trainer.config.settings import TrainConfig
 from tts_trainer.data.clips import Clips
-from tts_trainer.data.corpus import Corpus, prepare_corpus
+from tts_trainer.data.corpus import Corpus, CorpusRequest
 from tts_trainer.data.plan import StepPlan
 from tts_trainer.engine.startup.setup import input_limits
 
@@ -118,4 +118,4 @@ def corpus_overrides(data: str | Path | None) -> list[str]:
 
 def _corpus(overrides: Sequence[str]) -> Corpus:
     config = parse(TrainConfig, to_plain(load_config("vits_ms", ["size=base", *overrides])))
-    return prepare_corpus(config.data, config.text, input_limits(config))
+    return CorpusRequest(config.data, config.text, input_limits(config)).open()

@@ -1,14 +1,12 @@
 """Every text into symbols, each in its own language, skipping what is known from an earlier check."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable, Sequence
-from contextlib import nullcontext
-from pathlib import Path
-from typing import Any
+from functools import cache
 
-from tts_trainer.data.cache import memo
+from tts_trainer.data.cache import VERSION
 from tts_trainer.data.check.findings import Findings, Row
-from tts_trainer.data.check.measuring import progress
+from tts_trainer.data.folder import CorpusFolder, short_digest
 from tts_trainer.errors import ConfigError, DataError
 from tts_trainer.text.frontends import Fault, Reading, is_phonemes
 from tts_trainer.text.identification import other_language
@@ -86,23 +84,22 @@ def row_languages(rows: Sequence[Row], tokenizer: Tokenizer, findings: Findings)
 
 
 def read_texts(
-    texts: Iterable[tuple[str, str]], tokenizer: Tokenizer, root: Path, corpus: object
+    texts: Iterable[tuple[str, str]], tokenizer: Tokenizer, folder: CorpusFolder
 ) -> dict[tuple[str, str], Reading]:
-    """Returns the reading of each pair of a text and its language. `corpus` names the cache's index."""
-    by_language: dict[str, dict[str, None]] = defaultdict(dict)
-    for text, language in texts:
-        by_language[language][text] = None
-    readings = {}
-    for language, wanted in by_language.items():
-        key, uncached = tokenizer.reader.cache_key(language), nullcontext(dict[str, Any]())
-        with memo(root, "reading", key, sorted(tokenizer.lexicon.items()), corpus) if key else uncached as known:
-            for text in known.keys() - wanted.keys():
-                del known[text]
-            new = [text for text in wanted if text not in known]
-            with progress("Reading text", len(new)) as advance:
-                for text in new:
-                    known[text] = tokenizer.reader.read(text, language)
-                    advance()
-            for text, (sentences, switches, faults) in known.items():
-                readings[text, language] = Reading(sentences, switches, [Fault(*fault) for fault in faults])
-    return readings
+    """Returns the reading of each pair of a text and its language."""
+
+    @cache
+    def rules(language: str) -> str | None:
+        if (key := tokenizer.reader.cache_key(language)) is None:
+            return None
+        return short_digest(ascii((VERSION, key, sorted(tokenizer.lexicon.items()))).encode())
+
+    pairs = list(dict.fromkeys(texts))
+    readings = folder.remembered(
+        "text",
+        pairs,
+        key=lambda pair: rules(pair[1]) and f"{rules(pair[1])} {pair[0]}",
+        work=lambda left: (tokenizer.reader.read(text, language) for text, language in left),
+        parse=lambda values: Reading(values[0], values[1], [Fault(*fault) for fault in values[2]]),
+    )
+    return dict(zip(pairs, readings, strict=True))

@@ -1,5 +1,7 @@
 """The one check, behind both `check` and `train`: read the corpus, find all its faults, and decide."""
 
+import os
+import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -15,11 +17,15 @@ from tts_trainer.data.check.measuring import measure_audio
 from tts_trainer.data.check.reading import choose_language, read_texts, row_languages
 from tts_trainer.data.check.sound import check_sound
 from tts_trainer.data.check.split import choose_validation
-from tts_trainer.data.extras import resolve_extras
+from tts_trainer.data.extras import Array, resolve_extras
+from tts_trainer.data.folder import CorpusFolder
 from tts_trainer.data.manifests.layouts import read_corpus
 from tts_trainer.data.manifests.listing import Listing
+from tts_trainer.data.manifests.locating import WORK_FOLDER
+from tts_trainer.data.manifests.packed import file_of
 from tts_trainer.data.record import CorpusRecord
 from tts_trainer.data.settings import DataSettings, full_path
+from tts_trainer.data.stamps import Watched
 from tts_trainer.errors import DataError
 from tts_trainer.text.settings import TextSettings
 from tts_trainer.text.tokenizer import Tokenizer
@@ -29,6 +35,7 @@ from tts_trainer.text.tokenizer import Tokenizer
 class Survey:
     description: str
     cache: AudioCache
+    folder: CorpusFolder
     tokenizer: Tokenizer
     language_source: str = ""  # how a new run's language was chosen
     speakers: tuple[str, ...] = ()
@@ -41,6 +48,7 @@ class Survey:
     extra_texts: list[list[int]] = field(default_factory=list)
     findings: Findings = field(default_factory=Findings)
     refusals: list[str] = field(default_factory=list)  # why training must not start
+    watched: Watched | None = None  # where it was read from
 
 
 def survey_corpus(
@@ -52,14 +60,18 @@ def survey_corpus(
     base_speakers: Sequence[str] = (),
     text: TextSettings | None = None,
     record: CorpusRecord | None = None,
+    folder: CorpusFolder | None = None,
 ) -> Survey:
     """`tokenizer` has the table to extend, and `base` is the voice that it came from, if any.
 
     `text` is given for a new run, whose language is yet to be chosen. `record` is that of a run to resume.
     """
-    survey = Survey(description, AudioCache(data.cache_path, limits.sample_rate), tokenizer)
+    cache, began = AudioCache(data.cache_path, limits.sample_rate), time.time_ns()
+    survey = Survey(description, cache, folder or CorpusFolder(cache.root, data.paths, cache.variant), tokenizer)
+    survey.folder.hold()
     record = record or CorpusRecord()
     _read(survey, data, limits, record)
+    survey.watched = None if survey.folder.task else _watched(survey, data).since(began)
     if text:
         language, survey.language_source = choose_language(survey.rows, tokenizer, text, survey.findings)
         if language != tokenizer.language:
@@ -110,16 +122,29 @@ def _read(survey: Survey, data: DataSettings, limits: InputLimits, record: Corpu
     resolve_extras(survey.rows, data.extras, limits, findings)
 
 
+def _watched(survey: Survey, data: DataSettings) -> Watched:
+    lists = [*data.paths, *(full_path(path) for path in (data.validation_path, data.extra_texts) if path)]
+    lists += [listing.path for listing in survey.listings]
+    files, trees = ([str(path) for path in dict.fromkeys(lists) if path.is_dir() == kind] for kind in (False, True))
+    folders = {os.path.dirname(path) for row in survey.rows for path in _files_of(row)}  # noqa: PTH120 - it is quicker
+    folders.update(str((path if path.is_dir() else path.parent) / WORK_FOLDER) for path in lists)
+    return Watched(files, sorted(folders), trees, str(data.cache_path))
+
+
+def _files_of(row: Row) -> list[str]:
+    arrays = [one.source for one in (row.extras or {}).values() if isinstance(one, Array) and one.source[0] != "["]
+    return [row.file, file_of(row.audio.path), *arrays] if row.audio else [row.file]
+
+
 def _check_rows(survey: Survey, data: DataSettings, limits: InputLimits) -> None:
     """A row that is excluded for its audio still has its text checked, and the reverse."""
     tokenizer, findings = survey.tokenizer, survey.findings
     listed = {id(row): row.audio for row in survey.rows if row.audio and not row.excluded}
     worded = [row for listing in survey.listings for row in checks.check_writing(listing, tokenizer, findings)]
-    corpus = [str(listing.path) for listing in survey.listings], data.speakers, data.without_speakers
-    measures = measure_audio(listed.values(), survey.cache, data.max_seconds, corpus)
+    measures = measure_audio(listed.values(), survey.cache, data.max_seconds, survey.folder)
     languages = zip(worded, row_languages(worded, tokenizer, findings), strict=True)
     said = {id(row): (" ".join(row.text.split()), language) for row, language in languages if language}
-    readings = read_texts(said.values(), tokenizer, survey.cache.root, corpus)
+    readings = read_texts(said.values(), tokenizer, survey.folder)
     for row in survey.rows:
         facts = checks.check_audio(row, measures[listed[id(row)]], data, findings) if id(row) in listed else None
         if facts and data.trim_silence is not None:

@@ -2,13 +2,11 @@
 
 import os
 import sys
-import time
-import uuid
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import wait
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
@@ -16,15 +14,14 @@ from torch import Tensor
 
 from tts_trainer.engine.devices.cluster import Placement
 from tts_trainer.engine.devices.hardware import describe_device
+from tts_trainer.engine.devices.meeting import FIRST_CONTACT_SECONDS, Meeting
 from tts_trainer.engine.devices.shared_sum import SharedSum
 from tts_trainer.engine.launch.faults import disk_errors_explained
 from tts_trainer.engine.launch.status import in_background
 from tts_trainer.errors import TrainerError
-from tts_trainer.files import c_path
 
 T = TypeVar("T")
 BUCKET_ELEMENTS = 32 * 2**20
-FIRST_CONTACT_SECONDS = 90
 
 
 class Group:
@@ -128,33 +125,21 @@ def _buckets(parameters: Sequence[Tensor]) -> Iterator[list[Tensor]]:
 
 
 @contextmanager
-def join_group(placement: Placement, device: torch.device, timeout_seconds: float) -> Iterator[Group]:
+def join_group(
+    placement: Placement, device: torch.device, timeout_seconds: float, meeting: Meeting | None = None
+) -> Iterator[Group]:
     if placement.ranks == 1:
         yield Group()
         return
     if placement.launcher == "supervisor" and sys.platform == "linux":
         os.environ.setdefault("GLOO_SOCKET_IFNAME", "lo")  # the host's own name need not resolve
-    if placement.launcher == "slurm":
-        from lightning.fabric.plugins.environments import SLURMEnvironment
-
-        # `srun -n4` does not set it, and Lightning refuses to go on without it.
-        os.environ.setdefault("SLURM_NTASKS_PER_NODE", str(placement.local_ranks))
-        slurm = SLURMEnvironment(auto_requeue=False)
-        os.environ.update(MASTER_ADDR=slurm.main_address, MASTER_PORT=str(slurm.main_port))
 
     # The supervisor must notice a stall first. A timeout would blame a healthy rank, which only waited.
     timeout = timedelta(seconds=timeout_seconds * (2 if placement.launcher == "supervisor" else 1))
-    patience = timedelta(seconds=max(timeout_seconds, FIRST_CONTACT_SECONDS))  # ranks start at different speeds
     nccl = device.type == "cuda" and dist.is_nccl_available()
-    store: dist.Store
-    if placement.meeting_folder:  # a file:// address fails on spaces under Linux, and on accents under Windows
-        store = dist.FileStore(cast(str, c_path(placement.meeting_folder) + b"/store"), placement.ranks)
-    else:
-        store, _, _ = next(dist.rendezvous("env://", placement.rank, placement.ranks, timeout=patience))
-    store.set_timeout(patience)
     dist.init_process_group(
         "nccl" if nccl else "gloo",
-        store=dist.PrefixStore(_agree_on_attempt(store, placement, patience), store),
+        store=(meeting or Meeting(placement, timeout_seconds)).store,
         rank=placement.rank,
         world_size=placement.ranks,
         timeout=timeout,
@@ -173,25 +158,6 @@ def join_group(placement: Placement, device: torch.device, timeout_seconds: floa
             dist.destroy_process_group()
         raise
     dist.destroy_process_group()  # not after a fault, when it would wait for a dead rank
-
-
-def _agree_on_attempt(store: dist.Store, placement: Placement, patience: timedelta) -> str:
-    """Returns a fresh key prefix. torchrun's store outlives a restart, and still holds the dead ranks' addresses."""
-    token = uuid.uuid4().hex
-    if placement.rank:
-        store.set(f"waiting/{placement.rank}", token)
-        attempt = store.get(f"answer/{token}").decode()
-        store.set(f"{attempt}/joined/{placement.rank}", "")
-        return attempt
-    deadline, missing = time.monotonic() + patience.total_seconds(), list(range(1, placement.ranks))
-    while missing := [rank for rank in missing if not store.check([f"{token}/joined/{rank}"])]:
-        if time.monotonic() > deadline:
-            raise dist.DistStoreError(f"Timed out at the rendezvous, waiting for ranks {missing}.")
-        for rank in missing:
-            if store.check([f"waiting/{rank}"]):
-                store.set(f"answer/{store.get(f'waiting/{rank}').decode()}", token)
-        time.sleep(0.02)
-    return token
 
 
 def _first_reduction(device: torch.device, ranks: int, seconds: float) -> None:

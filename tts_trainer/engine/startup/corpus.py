@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from tts_trainer.config.settings import TrainConfig
 from tts_trainer.contract import Objective
 from tts_trainer.data.changes import describe_changes
-from tts_trainer.data.corpus import REPORT_NAME, Corpus, prepare_corpus
+from tts_trainer.data.corpus import REPORT_NAME, Corpus, CorpusRequest
 from tts_trainer.data.record import CorpusRecord
 from tts_trainer.engine.startup.init_from import has_more_rows, inherited_tables
 from tts_trainer.engine.startup.setup import input_limits
@@ -28,23 +28,31 @@ CHANGES_FOLDER = "corpus_changes"
 
 
 def open_corpus(
-    config: TrainConfig, base: VoiceDescription | None, stored: Mapping[str, Any], writes: bool = False
+    config: TrainConfig,
+    base: VoiceDescription | None,
+    stored: Mapping[str, Any],
+    trains: bool = False,
+    identity: str | None = None,
 ) -> Corpus:
     """`base` is the voice of the checkpoint `stored`, or of init_from. A new run has an empty `stored`.
 
-    With `writes`, the run's folder gets the report of a first start, or the note of an accepted change.
+    If it `trains`, the run's folder gets the report of a first start, or the note of an accepted change. A rank that
+    is given the `identity` of the leader's corpus leaves all that to the leader.
     """
-    limits, record = input_limits(config), _stored_record(config, stored)
-    tables, report_dir = inherited_tables(base, limits), config.run_path if writes and not stored else None
-    voices = partial(
-        find_second_voices, encoder_name=config.speaker_encoder if report_dir and config.data.path else None
-    )
-    corpus = prepare_corpus(
-        config.data, config.text, limits, **tables, report_dir=report_dir, further_check=voices, record=record
-    )
-    if stored and stored["corpus"] != corpus.fingerprint:
-        _accept_or_refuse(config, corpus, stored, rows_known=bool(record.rows), writes=writes)
+    request, writes = corpus_request(config, base, stored), trains and not identity
+    report = config.run_path / REPORT_NAME if writes and not stored and not request.limits.text_only else None
+    voices = partial(find_second_voices, encoder_name=config.speaker_encoder if report and config.data.path else None)
+    corpus = request.open(report, voices, identity)
+    if stored and stored["corpus"] != corpus.fingerprint and not identity:
+        _accept_or_refuse(config, corpus, stored, bool(CorpusRecord.unpack(request.record).rows), writes)
+    if trains:
+        request.folder.note_run(config.run_path)
     return corpus
+
+
+def corpus_request(config: TrainConfig, base: VoiceDescription | None, stored: Mapping[str, Any]) -> CorpusRequest:
+    limits, record = input_limits(config), _stored_record(config, stored)
+    return CorpusRequest(config.data, config.text, limits, **inherited_tables(base, limits), record=record)
 
 
 def latest_change(run: Path, step: int) -> int:
@@ -81,12 +89,12 @@ def _extended(stored: Any, table: Tensor, zeros: bool = False) -> Any:
     return torch.cat([stored, torch.zeros_like(rows) if zeros else rows])
 
 
-def _stored_record(config: TrainConfig, stored: Mapping[str, Any]) -> CorpusRecord:
+def _stored_record(config: TrainConfig, stored: Mapping[str, Any]) -> Tensor:
     if not stored:
-        return CorpusRecord()
+        return CorpusRecord().pack()
     if stored["corpus_record"] is not None:
-        return CorpusRecord.unpack(stored["corpus_record"])
-    return CorpusRecord.from_report(config.run_path / REPORT_NAME, stored["config"]["data"]["encoding"])
+        return stored["corpus_record"]
+    return CorpusRecord.from_report(config.run_path / REPORT_NAME, stored["config"]["data"]["encoding"]).pack()
 
 
 def _accept_or_refuse(
