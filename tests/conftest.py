@@ -66,20 +66,6 @@ def vits_run(tmp_path_factory, spoken_corpus, private_cache):
     return train(load_config("vits_ms", [*overrides, "trainer.max_steps=4", "batch.seconds=3", "trainer.devices=1"]))
 
 
-@pytest.fixture(scope="session", autouse=True)
-def piper_survives_its_second_start():
-    """Initialised twice in a process, espeak-ng reads freed memory. Our reader repairs that, and Piper does not."""
-    from piper import espeakbridge
-
-    def initialize(folder, own=espeakbridge.initialize):
-        own(folder)
-        espeakbridge.set_voice("eo"), espeakbridge.set_voice("la")
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(espeakbridge, "initialize", initialize)
-        yield
-
-
 @pytest.fixture(scope="module")
 def browser():
     """The system's Chromium, which CI must have."""

@@ -12,6 +12,7 @@ from tests.support import command
 from tests.vectors import assert_matches, case, synthetic_weight, weight_specs
 from tts_trainer import Voice
 from tts_trainer.errors import UserError
+from tts_trainer.export.texts import piper_phonemizer
 from tts_trainer.published import open_voice
 from tts_trainer.published.vits.piper import DEFAULT_SYMBOLS, read_config
 from tts_trainer.text.settings import TextSettings
@@ -142,10 +143,9 @@ def test_a_piper_voice_writes_text_out_as_its_region_does():
 
 def test_a_piper_voices_clusters_and_shared_ids_give_pipers_tokens():
     from piper.phoneme_ids import DEFAULT_PHONEME_ID_MAP, phonemes_to_ids
-    from piper.phonemize_espeak import EspeakPhonemizer
 
     text, ids = "I like the rain now.", DEFAULT_PHONEME_ID_MAP | {"ð": [17], "l": [24, 0, 22]}
-    (theirs,) = EspeakPhonemizer().phonemize("en", text, {("a", "ɪ"), ("e", "ɪ")})
+    (theirs,) = piper_phonemizer("en", vowel_clusters={("a", "ɪ"), ("e", "ɪ")})(text)
     base = piper_tokenizer(phoneme_id_map=ids | {"ɫ": [24]}, vowel_clusters=[["a", "ɪ"], ["e", "ɪ"]])
     tuned = Tokenizer.starting(TextSettings("auto", "auto", "piper"), base)
     stored = Tokenizer.from_dict(json.loads(json.dumps(tuned.to_dict())))

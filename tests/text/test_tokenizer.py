@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tts_trainer.errors import ConfigError, DataError
+from tts_trainer.export.texts import piper_phonemizer
 from tts_trainer.text.settings import TextSettings
 from tts_trainer.text.tokenizer import Tokenizer
 
@@ -50,11 +51,10 @@ def test_conventions(convention, expected):
 )
 def test_without_normalising_tokens_are_those_that_pipers_runtime_feeds(language, text):
     from piper.phoneme_ids import phonemes_to_ids
-    from piper.phonemize_espeak import EspeakPhonemizer
 
     tokenizer = tokenizer_for(text, language=language, normalize=False)
     id_map = {symbol: [index] for index, symbol in enumerate(tokenizer.symbols)}
-    sentences = EspeakPhonemizer().phonemize(language, text)
+    sentences = piper_phonemizer(language)(text)
     assert {symbol for sentence in sentences for symbol in sentence} <= set(id_map)
     theirs = [phonemes_to_ids(sentence, id_map) for sentence in sentences]
     assert tokenizer.sentences(text, 1000) == theirs
@@ -161,19 +161,19 @@ print(sorted({"espeakng_loader", "phonemizer", "torch"} & set(sys.modules)))
     assert subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout == "[]\n"
 
 
-def test_reading_survives_pipers_runtime_starting_in_the_same_process():
-    program = """
-import random
+@pytest.mark.parametrize("has_files_in_memory", [True, False])
+def test_we_and_pipers_runtime_read_side_by_side_in_one_process(has_files_in_memory, tmp_path):
+    program = f"""
+import os
+if not {has_files_in_memory}:
+    vars(os).pop("memfd_create", None)
 from piper import espeakbridge
-from piper.phonemize_espeak import EspeakPhonemizer
-from tts_trainer.text.espeak import phonemize
-random.seed(0)
-for _ in range(60):
-    assert phonemize("thin", "en", "piper") == ["\\u03b8\\u02c8\\u026an"]
-    holes = [bytearray(random.randrange(600, 90000)) for _ in range(50)]
-    del holes[::2]
-    EspeakPhonemizer()
-    espeakbridge.set_voice("en")
+from tts_trainer.text.espeak import data_folder, phonemize
+english = phonemize("thin", "en", "piper")
+espeakbridge.initialize(str(data_folder("piper")))
+espeakbridge.set_voice("de")
+assert phonemize("thin", "en", "piper") == english == ["\\u03b8\\u02c8\\u026an"]
+assert espeakbridge.get_phonemes("thin")[0][0].startswith("t")
 """
-    scrambled = os.environ | {"MALLOC_PERTURB_": "165"}  # glibc then overwrites freed memory
+    scrambled = os.environ | {"MALLOC_PERTURB_": "165", "XDG_CACHE_HOME": str(tmp_path)}  # glibc spoils freed memory
     assert subprocess.run([sys.executable, "-c", program], env=scrambled, check=False).returncode == 0

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from importlib.util import find_spec
 from itertools import chain, islice
+from typing import Any
 
 from babel.lists import format_list
 
@@ -76,14 +77,19 @@ def kokoro_reads_text(tokenizer: Tokenizer) -> bool:
     return (tokenizer.frontend, tokenizer.convention) == ("espeak", "kokoro")
 
 
-def differences_in_piper(tokenizer: Tokenizer, texts: Sequence[str]) -> list[Difference]:
-    from piper.phonemize_espeak import EspeakPhonemizer
+def piper_phonemizer(voice: str, **config: Any) -> Callable[[str], list[list[str]]]:
+    """Returns the runtime's own reader. All of a process's `PiperVoice`s share one initialisation of espeak-ng."""
+    from piper import PhonemeType, PiperConfig, PiperVoice
 
-    runtime = EspeakPhonemizer(espeak.data_folder("piper"))  # on Windows, its own default fails on accents
-    espeak.check_language("en", "piper")  # repairs the library, which that has initialised a second time
-    voice = espeak.voice_file(tokenizer.language, tokenizer.espeak)
+    settings = PiperConfig(0, 1, espeak.SAMPLE_RATE, voice, {}, PhonemeType.ESPEAK, **config)
+    data = espeak.data_folder("piper")  # on Windows, its own default fails on accents
+    return PiperVoice(None, settings, data, use_tashkeel=False).phonemize
+
+
+def differences_in_piper(tokenizer: Tokenizer, texts: Sequence[str]) -> list[Difference]:
+    phonemize = piper_phonemizer(espeak.voice_file(tokenizer.language, tokenizer.espeak))
     ours = [" | ".join(tokenizer.transcribe(text).sentences) for text in texts]
-    theirs = [" | ".join(map("".join, runtime.phonemize(voice, text))) for text in texts]
+    theirs = [" | ".join(map("".join, phonemize(text))) for text in texts]
     return [found for found in zip(texts, ours, theirs, strict=True) if found[1] != found[2]]
 
 

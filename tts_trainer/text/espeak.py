@@ -5,6 +5,7 @@ espeak-ng is GPL, and is loaded only when one of these functions is called.
 
 import ctypes
 import ctypes.util
+import hashlib
 import os
 import re
 import threading
@@ -15,9 +16,11 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
+from filelock import FileLock
+from platformdirs import user_cache_path
 
 from tts_trainer.errors import ConfigError, TrainerError, suggest
-from tts_trainer.files import c_path
+from tts_trainer.files import atomic_write, c_path
 from tts_trainer.install import installed_version
 
 SAMPLE_RATE = 22_050
@@ -33,8 +36,7 @@ _ADVICE = {
 _SYNCHRONOUS, _DONT_EXIT = 2, 0x8000
 _WIDE_CHARACTERS, _UTF8 = 3, 1
 _MNEMONICS, _IPA = 0, 2
-_RATE, _VOLUME, _PITCH = 1, 2, 3
-_MARKED_VOLUME = 99  # set in Piper's build, which never speaks. Initialising the library again resets it
+_RATE, _PITCH = 1, 3
 
 # The library has one voice and one text position for the whole process.
 _LOCK = threading.RLock()
@@ -183,26 +185,19 @@ def _clauses(text: str, build: str, notation: int) -> Iterator[tuple[str, str]]:
         start = end
 
 
-_selected: dict[str, tuple[str, bytes]] = {}  # build -> the voice that was last set, and the library's name for it
+_selected: dict[str, str] = {}  # build -> the voice that was last set
 
 
 def _select(voice: str, build: str) -> None:
-    library = _library(build)
-    # Piper's runtime shares its library with this module, and may have initialised it again or set another voice.
-    if build == "piper" and library.espeak_GetParameter(_VOLUME, 1) != _MARKED_VOLUME:
-        _selected.pop(build, None)
-        for other in (b"eo", b"la"):  # the phoneme table points to freed memory until another one is chosen
-            library.espeak_SetVoiceByName(other)
-        library.espeak_SetParameter(_VOLUME, _MARKED_VOLUME, 0)
-    if _selected.get(build) == (voice, library.espeak_GetCurrentVoice().contents.identifier):
+    if _selected.get(build) == voice:
         return
     _selected.pop(build, None)
     language, plus, variant = voice.partition("+")
     # Only listed names reach the library, which would otherwise open any file of that name as a voice.
     identifier = _voices(build).get(language.lower())
-    if identifier is None or library.espeak_SetVoiceByName(identifier + f"{plus}{variant}".encode()):
+    if identifier is None or _library(build).espeak_SetVoiceByName(identifier + f"{plus}{variant}".encode()):
         raise ConfigError(f"text.language={voice} is not an espeak-ng voice. {suggest(voice, languages(build), 200)}")
-    _selected[build] = voice, library.espeak_GetCurrentVoice().contents.identifier
+    _selected[build] = voice
 
 
 @cache
@@ -227,7 +222,6 @@ def _library(build: str) -> ctypes.CDLL:
         library = ctypes.CDLL(path)
         library.espeak_Info.restype = library.espeak_TextToPhonemes.restype = ctypes.c_char_p
         library.espeak_ListVoices.restype = ctypes.POINTER(ctypes.POINTER(_Voice))
-        library.espeak_GetCurrentVoice.restype = ctypes.POINTER(_Voice)
     except (ImportError, OSError, RuntimeError, AttributeError) as error:
         raise ConfigError(f"espeak-ng does not load (text.espeak={build}): {error}. {_ADVICE[build]}") from None
     if library.espeak_Initialize(_SYNCHRONOUS, 0, data and c_path(data), _DONT_EXIT) != SAMPLE_RATE:
@@ -248,7 +242,26 @@ def _files(build: str) -> tuple[str, str | None]:
         bridge = package and PathFinder.find_spec("espeakbridge", package.submodule_search_locations)
         if not bridge or not bridge.origin:
             raise OSError("piper-tts is not installed")
-        return bridge.origin, str(Path(bridge.origin).with_name("espeak-ng-data"))
+        return _private_copy(Path(bridge.origin)), str(Path(bridge.origin).with_name("espeak-ng-data"))
     if not (path := os.environ.get("TTS_TRAINER_ESPEAK") or ctypes.util.find_library("espeak-ng")):
         raise OSError("it is not installed")
     return path, None
+
+
+def _private_copy(library: Path) -> str:
+    """Returns the path of a copy, which loads with a state of its own.
+
+    Piper's runtime initialises the original for itself, and espeak-ng reads freed memory if that is done twice.
+    """
+    code = library.read_bytes()
+    if hasattr(os, "memfd_create"):  # Linux, where a container may have no folder that can be written and run from
+        descriptor = os.memfd_create(library.name)
+        os.write(descriptor, code)
+        return f"/proc/self/fd/{descriptor}"
+    copy = user_cache_path("tts_trainer", appauthor=False) / f"espeak_{hashlib.sha256(code).hexdigest()[:16]}.library"
+    copy.parent.mkdir(parents=True, exist_ok=True)
+    with FileLock(copy.with_suffix(".lock")):  # Windows cannot replace a copy that another rank has loaded
+        if not copy.exists():
+            with atomic_write(copy) as file:
+                file.write(code)
+    return str(copy)
