@@ -180,8 +180,6 @@ def test_an_unpacked_webdataset_shard(tmp_path):
         make(tmp_path, {f"{name}.mp3": "", f"{name}.json": json.dumps(item, indent=2)})
     make(tmp_path, {"c.mp3": "", "c.json": "[1, 2]", "shard.tar": ""})
     assert read(tmp_path) == ([("a.mp3", "EN_a", A), ("b.mp3", "EN_b", B)], [("malformed_row", 1)])
-    with pytest.raises(DataError, match="is an archive"):
-        read(tmp_path, "shard.tar")
 
 
 def test_clips_with_transcripts_beside_them_and_a_folder_for_each_speaker(tmp_path):

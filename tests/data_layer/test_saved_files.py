@@ -12,9 +12,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.data_layer.corpora import write
-from tts_trainer.data.manifests import decoding
 from tts_trainer.data.manifests.layouts import read_corpus
-from tts_trainer.data.manifests.listing import ReadOptions
+from tts_trainer.data.manifests.listing import MAX_ROWS, ReadOptions
 from tts_trainer.errors import DataError
 
 ROWS = [
@@ -162,7 +161,7 @@ def test_a_comment_among_json_lines_is_no_row(folder, comment):
         (PIPES.encode("utf-16-le"), "data.encoding"),
         (gzip.compress(PIPES.encode())[:-20], "cannot be unpacked"),
         (b"a|ok\nb|" + b"x" * 10**7, r":2 has 10,000,002 characters"),
-        (b"\n" * (decoding.MAX_LINES + 1), "more than 2,000,000 lines"),
+        (b"\n" * (MAX_ROWS + 1), "more than 20,000,000 rows"),
         (b"[\n" + b"[" * 10**5, "not valid JSON"),
     ],
     ids=[

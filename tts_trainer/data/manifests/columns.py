@@ -1,29 +1,39 @@
-"""Which column is which in a manifest without a header. It is decided over the whole file, or not at all."""
+"""Which column is which: by `data.columns`, by its name, or by what it holds over the whole file."""
 
 import re
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from difflib import SequenceMatcher
+from functools import lru_cache
 from itertools import combinations
-from pathlib import Path
 
 from tts_trainer.data.check.findings import quote
-from tts_trainer.data.manifests.headers import (
-    Roles,
-    extra_columns,
-    has_transcript,
-    roles_by_choice,
-    roles_by_name,
-    squash,
-)
-from tts_trainer.data.manifests.listing import ReadOptions
+from tts_trainer.data.manifests.listing import PUNCTUATION, ReadOptions, Table, sample
 from tts_trainer.data.manifests.locating import AudioLocator, audio_stem, has_audio_suffix
-from tts_trainer.data.manifests.tables import PUNCTUATION, Table, sample
-from tts_trainer.errors import DataError
+from tts_trainer.errors import ConfigError, DataError, suggest
 from tts_trainer.text.frontends import is_phonemes
 
 Column = list[str]
+Roles = dict[str, int]  # role -> column
 
+# For each role, the best name comes first. Names are compared in lower case, without spaces or punctuation.
+_NAMES = {
+    "audio": "audio_file audio_filepath file_name audio_path audio_filename wav_path wav_file wav_filename file_path "
+    "path audio wav file clip recording audio_id file_id clip_id utterance_id utt_id id",
+    "normalized": "normalized normalized_text text_normalized normalized_transcription normalized_transcript "
+    "normalised normalised_text text_normalised normalised_transcription normalised_transcript",
+    "text": "text sentence transcription transcript transcripts raw_text text_original original_text "
+    "text_no_preprocessing utterance",
+    "phonemes": "phonemes ipa phoneme phones",
+    "speaker": "speaker_name speaker speaker_id client_id spk spk_id sid voice reader narrator",
+    "language": "language lang locale",
+    "start": "offset start start_time begin begin_time",
+    "end": "end end_time",
+    "duration": "duration",
+}
+_KNOWN = {
+    name.replace("_", ""): (role, rank) for role, names in _NAMES.items() for rank, name in enumerate(names.split())
+}
 _LANGUAGE = re.compile(
     r"(?i)(en|zh|cmn|ja|jp|ko|kr|yue|es|sp|fr|de|it|pt|ru|nl|pl|tr|ar|hi|vi|sv|da|nb|fi|cs|uk|el|he|hu|ro|fa|th|bn)"
     r"([-_]\w+)*"
@@ -36,26 +46,54 @@ _MOST_ROWS = 20_000
 _MOST_SPEAKERS_OF_ONE_ROW = 200  # a validation list may have a row for each speaker
 
 
-def find_roles(
-    path: Path, table: Table, locator: AudioLocator, chosen: list[str] | None, options: ReadOptions | None = None
-) -> tuple[Roles, int]:
+def squash(name: str) -> str:
+    return re.sub(r"[\W_]+", "", name).lower()
+
+
+@lru_cache(1024)
+def is_column_name(cell: str) -> bool:
+    return len(cell) < 40 and squash(cell) in _KNOWN and not cell.strip().endswith((".", "!", "?"))
+
+
+def roles_by_name(header: Sequence[str]) -> Roles:
+    named = sorted((_KNOWN[squash(cell)], column) for column, cell in enumerate(header) if is_column_name(cell))
+    roles: Roles = {}
+    for (role, _), column in named:
+        roles.setdefault(role, column)
+    if "start" not in roles:  # alone, a duration only describes the file
+        roles.pop("duration", None)
+        roles.pop("end", None)
+    return roles
+
+
+def has_transcript(roles: Roles) -> bool:
+    return bool(roles.keys() & {"text", "normalized", "phonemes"})
+
+
+def extra_columns(names: Sequence[str], extras: Sequence[str]) -> dict[str, int]:
+    """Returns the column of each of `extras` that is among `names`."""
+    columns = {squash(name): column for column, name in enumerate(names)}
+    return {extra: columns[squash(extra)] for extra in extras if squash(extra) in columns}
+
+
+def find_roles(table: Table, locator: AudioLocator, options: ReadOptions) -> tuple[Roles, int]:
     """Returns the role of each column that is used, and the number of columns."""
-    width, options = table.width, options or ReadOptions()
-    if chosen:
-        used = max((_used_width(record.cells) for record in table.records), default=0)
-        loose = table.separator in PUNCTUATION and not table.header
-        if (len(chosen) > width and not loose) or (len(chosen) < min(width, used) and not loose):
+    path, width = table.path, table.width
+    if chosen := options.columns:
+        is_loose = table.separator in PUNCTUATION and not table.header
+        unnamed = (cell.strip() for record in table.records for cell in record.cells[len(chosen) :])
+        if not is_loose and (len(chosen) > width or (len(chosen) < width and any(unnamed))):
             raise DataError(
                 f"{path}:{table.records[0].line} has {width} columns, but data.columns names {len(chosen)}. "
                 "Name them all, with ignore for those that are not needed."
             )
-        return roles_by_choice(chosen, options.extras), len(chosen)
+        return _roles_by_choice(chosen, options.extras), len(chosen)
 
     roles = roles_by_name(table.header or [])
     if "audio" in roles and has_transcript(roles):
         names = [squash(name) for name in table.header or []]
         if twice := [role for role, column in roles.items() if names.count(names[column]) > 1]:
-            raise _undecided(path, table, f"its header has two columns for the {twice[0]}", roles["audio"])
+            raise _undecided(table, f"its header has two columns for the {twice[0]}", roles["audio"])
         return roles, width
 
     records = [record for record in sample(table.records, _MOST_ROWS) if len(record.cells) >= width]
@@ -63,14 +101,12 @@ def find_roles(
     columns = {index: cells for index, cells in columns.items() if any(cells)}
     if "audio" not in roles:
         roles["audio"] = _audio_column({i: cells for i, cells in columns.items() if i not in roles.values()}, locator)
-    paths = columns.get(roles["audio"], [])
+    audio, paths = roles["audio"], columns.get(roles["audio"], [])
     free = {index: cells for index, cells in columns.items() if index not in roles.values()}
-    free = {index: cells for index, cells in free.items() if not (index < roles["audio"] and _counts_rows(cells))}
+    free = {index: cells for index, cells in free.items() if not (index < audio and _counts_rows(cells))}
     if table.header:  # a column of numbers with a name of its own is neither the text nor the speaker
-        free = {index: cells for index, cells in free.items() if not _mostly(cells, str.isdecimal)}
         extras = extra_columns(table.header, options.extras).values()
-        free = {index: cells for index, cells in free.items() if index not in extras}
-    audio = roles["audio"]
+        free = {index: cells for index, cells in free.items() if not (index in extras or _mostly(cells, str.isdecimal))}
     if options.revision > 1:
         free = _set_aside(roles, free)
     if not _assign(roles, free, paths):
@@ -78,7 +114,7 @@ def find_roles(
             header = quote(table.separator.join(table.header))
             raise DataError(f"{path} has no text: its header is {header}. Add a column `text` with what is said.")
         cause = "its columns can be read in more than one way" if free else "it has no text"
-        raise _undecided(path, table, cause, audio)
+        raise _undecided(table, cause, audio)
     if options.revision > 1 and roles.keys() == {"audio", "text"} and _are_names(columns[roles["text"]], paths):
         shown = ", ".join(quote(name, 24) for name in list(dict.fromkeys(columns[roles["text"]]))[:3])
         order = ",".join({audio: "audio", roles["text"]: "text"}.get(index, "ignore") for index in range(width))
@@ -89,17 +125,31 @@ def find_roles(
     return roles, width
 
 
-def _audio_column(columns: dict[int, Column], locator: AudioLocator) -> int:
-    def found(cells: Column) -> int:
-        return len(set(filter(None, locator.locate(sample(cells, 40)))))
+def _roles_by_choice(columns: Sequence[str], extras: Sequence[str] = ()) -> Roles:
+    """Returns the roles that `data.columns` gives. Its `extras` need none."""
+    roles: Roles = {}
+    for column, name in enumerate(columns):
+        if squash(name) in ("ignore", "skip", "") or (name in extras and squash(name) not in _KNOWN):
+            continue
+        if squash(name) not in _KNOWN:
+            raise ConfigError(
+                f"data.columns has an unknown column {name!r}. {suggest(name, [*_NAMES, 'ignore'])} "
+                "A column for the model is named in data.extras too."
+            )
+        role = _KNOWN[squash(name)][0]
+        if roles.setdefault(role, column) != column:
+            raise ConfigError(f"data.columns has two columns for the {role}. Call one of them ignore.")
+    if "audio" not in roles or not has_transcript(roles):
+        raise ConfigError("data.columns needs audio, and text or phonemes, as in data.columns=[audio,speaker,text].")
+    return roles
 
-    named = [index for index, cells in columns.items() if _mostly(cells, has_audio_suffix)]
-    candidates = named or list(columns)[:8]
-    if len(candidates) > 1 and not _counts_rows(columns[candidates[0]]) and found(columns[candidates[0]]):
-        return candidates[0]
-    # Row numbers may match file names by chance, so a later column wins a tie with them.
-    counts = {index: found(columns[index]) for index in candidates}
-    return max(counts, key=lambda i: (counts[i], counts[i] > 0 and not _counts_rows(columns[i])), default=0)
+
+def _audio_column(columns: dict[int, Column], locator: AudioLocator) -> int:
+    """Returns the column that names the most files. Row numbers may do so by chance, and lose a tie."""
+    candidates = [index for index, cells in columns.items() if _mostly(cells, has_audio_suffix)] or list(columns)[:8]
+    ranked = sorted(candidates, key=lambda index: _counts_rows(columns[index]))
+    counts = {index: len(set(filter(None, locator.locate(sample(columns[index], 40))))) for index in ranked}
+    return max(counts, key=counts.__getitem__) if any(counts.values()) else next(iter(candidates), 0)
 
 
 def _set_aside(roles: Roles, free: dict[int, Column]) -> dict[int, Column]:
@@ -171,9 +221,7 @@ def _assign(roles: Roles, free: dict[int, Column], paths: Column) -> bool:
         del free[index]
     for raw, normalized in combinations(list(free)[:8], 2):
         if "text" not in roles and _say_the_same(free[raw], free[normalized]):
-            if _digit_count(free[normalized]) > _digit_count(free[raw]):
-                raw, normalized = normalized, raw
-            roles |= {"text": raw, "normalized": normalized}
+            roles["text"], roles["normalized"] = sorted((raw, normalized), key=lambda i: -_digit_count(free[i]))
             del free[raw], free[normalized]
             break
 
@@ -267,16 +315,12 @@ def _mostly(cells: Column, test: Callable[[str], object], share: float = 0.6) ->
     return bool(filled) and sum(bool(test(cell)) for cell in filled) >= share * len(filled)
 
 
-def _used_width(cells: list[str]) -> int:
-    return max((index + 1 for index, cell in enumerate(cells) if cell.strip()), default=0)
-
-
-def _undecided(path: Path, table: Table, cause: str, audio: int) -> DataError:
+def _undecided(table: Table, cause: str, audio: int) -> DataError:
     record = next((record for record in table.records if len(record.cells) == table.width), table.records[0])
     examples = " or ".join(f"data.columns=[{','.join(order)}]" for order in _possible_orders(table, audio)[:4])
     return DataError(
-        f"Cannot tell how to read {path}: {cause}. Line {record.line} has {', '.join(map(quote, record.cells[:8]))}. "
-        f"Give the order, such as {examples or 'data.columns=[audio,text]'}"
+        f"Cannot tell how to read {table.path}: {cause}. Line {record.line} has "
+        f"{', '.join(map(quote, record.cells[:8]))}. Give the order, such as {examples or 'data.columns=[audio,text]'}"
     )
 
 

@@ -11,9 +11,8 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from tts_trainer.data.check.findings import Findings, quote
-from tts_trainer.data.manifests.decoding import read_lines
+from tts_trainer.data.manifests.decoding import json_items, read_lines
 from tts_trainer.data.manifests.listing import ReadOptions
-from tts_trainer.data.manifests.objects import json_items
 from tts_trainer.errors import DataError
 
 SAVED_NAME = re.compile(r"proofread.*\.jsonl", re.IGNORECASE)  # a browser adds " (1)" to a second download

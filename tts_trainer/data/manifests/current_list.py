@@ -14,11 +14,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from io import StringIO
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
 from tts_trainer.data.check.findings import Findings, Row, Source, quote, spelt_out
-from tts_trainer.data.manifests.columns import find_roles
+from tts_trainer.data.manifests.columns import find_roles, squash
 from tts_trainer.data.manifests.corrections import (
     FIELDS,
     SAVED_NAME,
@@ -29,12 +30,11 @@ from tts_trainer.data.manifests.corrections import (
     read_corrections,
     tidy,
 )
-from tts_trainer.data.manifests.formats import read_table
-from tts_trainer.data.manifests.headers import squash
 from tts_trainer.data.manifests.listing import Listing, ReadOptions
 from tts_trainer.data.manifests.lists import read_list
 from tts_trainer.data.manifests.locating import WORK_FOLDER, AudioLocator, Folder, audio_stem, is_prepared
 from tts_trainer.data.manifests.packed import PACKED_PATH
+from tts_trainer.data.manifests.tables import read_table
 from tts_trainer.errors import DataError
 from tts_trainer.files import atomic_write, write_text
 
@@ -275,7 +275,7 @@ class PreparedList(CurrentList):
         self._comments = [table.separator.join(record.cells).lstrip("# ") for record in table.skipped]
         if not table.records:
             return []
-        roles, width = find_roles(self.path, table, locator, options.columns, options)
+        roles, width = find_roles(table, locator, options)
         others = [column for column in range(width) if column not in map(roles.get, _COLUMNS)]
         self._columns = [table.header[column] for column in others if table.header]
         listing = read_list(self.path, replace(options, extras=tuple(self._columns), audio_root=None))
@@ -312,10 +312,10 @@ def append_corrections(path: Path, items: Sequence[dict[str, Any]]) -> None:
 
 def rows_by_folder(listings: Iterable[Listing]) -> dict[Path, list[Row]]:
     """A row's corrections lie in the folder of its transcript, wherever the corpus is read from."""
-    groups = defaultdict(list)
+    groups = defaultdict[str, list[Row]](list)
     for listing in listings:
-        for row in listing.rows:
-            groups[os.path.dirname(row.file)].append(row)  # noqa: PTH120 - a Path for each of a million rows is slow
+        for file, rows in groupby(listing.rows, lambda row: row.file):
+            groups[os.path.dirname(file)].extend(rows)  # noqa: PTH120 - a Path for each of a million files is slow
     return {Path(folder): rows for folder, rows in groups.items()}
 
 

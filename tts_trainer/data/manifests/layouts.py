@@ -1,25 +1,37 @@
 """Recognising a corpus from a file or a folder."""
 
+import os
 import re
 from pathlib import Path
+
+import bracex
 
 from tts_trainer.console import quoted
 from tts_trainer.data.check.findings import quote
 from tts_trainer.data.manifests.corrections import SAVED_NAME, holds_corrections
 from tts_trainer.data.manifests.current_list import LIST, WHOLE_LIST, has_own_list, take_corrections
-from tts_trainer.data.manifests.folders import SPLITS, speakers_by_folder, split_of, splits_by_folder
 from tts_trainer.data.manifests.kaldi import read_kaldi
 from tts_trainer.data.manifests.lhotse import companion
-from tts_trainer.data.manifests.listing import Listing, ReadOptions
+from tts_trainer.data.manifests.listing import Listing, ReadOptions, require_within_limit
 from tts_trainer.data.manifests.lists import lists_audio, read_list
-from tts_trainer.data.manifests.locating import Folder, audio_stem, has_audio_suffix, is_prepared, walk
+from tts_trainer.data.manifests.locating import (
+    SPLITS,
+    Folder,
+    audio_stem,
+    has_audio_suffix,
+    is_prepared,
+    speakers_by_folder,
+    split_of,
+    splits_by_folder,
+    walk,
+)
+from tts_trainer.data.manifests.shards import read_shards, shar_audio, tars_among
 from tts_trainer.data.manifests.sidecars import TRANSCRIPT_SUFFIXES, read_sidecars
 from tts_trainer.errors import DataError, suggest
 
 # Read in preference to any other list in their folder. validated.tsv is all that Common Voice's listeners approved.
 _USUAL_NAMES = ("metadata.csv", "metadata.jsonl", "metadata.tsv", "metadata.txt", "validated.tsv")
 _LIST_SUFFIXES = (".csv", ".tsv", ".psv", ".jsonl", ".json", ".list", ".txt", ".cleaned")
-_PACKED_SUFFIXES = tuple(f"{suffix}.gz" for suffix in _LIST_SUFFIXES)
 _LIST_FOLDERS = ("filelists", "data", "manifests")
 _KALDI_FILES = ("wav.scp", "text", "utt2spk", "segments")
 _PARTS_OF_ONE_READER = ("transcript_utf8.txt", "transcripts_utf8.txt")  # JSUT and JVS
@@ -27,12 +39,13 @@ _PROJECT_NAMES = ("txt.done.data", "utts.data", "arctic.data", "content.txt", *_
 _CHAPTER_ID = re.compile(r".+_\d+_f\d{6}")  # M-AILABS
 # [ascending tones], <beep> or (1 second of silence), but neither [[IPA]] nor a sentence in round brackets
 _SOUNDS = re.compile(r"(?:\s*(?:\[[^][]+\]|<[^<>]+>|[(（][^\s().!?。,;]+(?: [^\s().!?,;]+){0,3}[)）]))+[\s.]*")
-_MOST_CANDIDATES = 40
+_MOST_CANDIDATES, _MOST_SHARDS = 40, 1_000_000
 
 
 def read_corpus(path: Path, options: ReadOptions) -> list[Listing]:
     """Rows that the corpus itself sets aside for validation come back held out. Its test split is not read."""
     listings = read_uncorrected(path, options)
+    require_within_limit(sum(len(listing.rows) for listing in listings), path)
     for listing in listings:
         take_corrections(listing, options)
         if options.revision > 2 and not options.wants_phonemes:
@@ -53,6 +66,8 @@ def read_uncorrected(path: Path, options: ReadOptions) -> list[Listing]:
             path = path.parent  # it stands for the corpus that it corrects
         if path.is_dir():
             return _read_folder(Folder(path), options)
+        if not path.exists() and (shards := _expanded(path)):
+            return [read_shards(Path(os.path.commonpath([shard.parent for shard in shards])), shards, options)]
         if not path.exists():
             beside = Folder(path.parent)
             others = sorted(beside.folders + [name for name in beside.files if name.lower().endswith(_LIST_SUFFIXES)])
@@ -62,13 +77,35 @@ def read_uncorrected(path: Path, options: ReadOptions) -> list[Listing]:
                 f"{path} is one recording, not a corpus. Split it into clips with "
                 f"`python -m tts_trainer prepare {quoted(f'source={path}')} out=my_corpus`, and give that folder."
             )
-        if path.name.lower().endswith((".tar", ".tar.gz", ".tgz", ".zip")):
-            raise DataError(f"{path} is an archive. Unpack it, and give the folder.")
+        if shard := _as_shard(path):
+            return [read_shards(path, [shard], options)]
         if path.name in _KALDI_FILES and (folder := Folder(path.parent)).file("wav.scp"):
             return [read_kaldi(folder, options)]
         return [read_list(companion(path, "recordings", "supervisions") or path, options)]
     except OSError as error:
         raise DataError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
+
+
+def _as_shard(path: Path) -> Path | None:
+    """Returns the file that holds the audio, for a tar, a Parquet file or a Shar's cuts."""
+    if path.suffix.lower() == ".parquet" or tars_among([path]):
+        return path
+    return tar if (tar := shar_audio(path)) and tar.exists() else None
+
+
+def _expanded(pattern: Path) -> list[Path]:
+    """Returns the shards of a brace pattern, such as shard-{000..099}.tar, and none for any other path."""
+    try:
+        paths = list(dict.fromkeys(map(Path, bracex.iexpand(pattern.as_posix(), limit=_MOST_SHARDS))))
+    except bracex.ExpansionLimitException:
+        raise DataError(f"{pattern} stands for more than {_MOST_SHARDS:,} files, which is the limit.") from None
+    if paths == [pattern]:
+        return []
+    if missing := next((path for path in paths if not path.exists()), None):
+        raise DataError(f"{missing} does not exist, and {pattern.name} names it. Fetch it, or change the pattern.")
+    if len(shards := list(filter(None, map(_as_shard, paths)))) < len(paths):
+        raise DataError(f"{pattern} must name only tars or only Parquet files. Give others as data.path=[first,second]")
+    return shards
 
 
 def _exclude_sounds(listing: Listing) -> None:
@@ -82,13 +119,19 @@ def _read_folder(folder: Folder, options: ReadOptions) -> list[Listing]:
         raise folder.error
     if listings := _read_lists_in(folder, options) or _read_subfolders(folder, options):
         return listings
-    if listing := read_sidecars(folder.path, options):
-        return [listing]
     below = list(walk(folder.path))
-    if listings := _read_parquet(folder.path, below, options) or _read_nested(folder.path, below, options):
+    for one in below:
+        if one.error:
+            raise DataError(f"Cannot list {one.path}: {one.error}. Make it readable, or move it out of the corpus.")
+        one.require_no_lost_folder()
+    if listing := read_sidecars(below, options) or _read_parquet(folder.path, below, options):
+        return [listing]
+    if listings := _read_nested(folder.path, below, options):
         return listings
+    if tars := tars_among([one.path / name for one in below for name in one.files]):
+        return [read_shards(folder.path, tars, options)]
     # A list whose audio is all missing is better reported row by row than not found.
-    tables = [path for path in _candidates(folder, options) if path.suffix.lower() not in (".txt", ".json")]
+    tables = [path for path in _candidates(folder) if path.suffix.lower() not in (".txt", ".json")]
     if len(tables) == 1:
         return [read_list(tables[0], options)]
     raise DataError(
@@ -102,7 +145,7 @@ def _read_lists_in(folder: Folder, options: ReadOptions) -> list[Listing]:
     if named := _named_list(folder, options):
         return [read_kaldi(folder, options) if named.name.lower() == "wav.scp" else read_list(named, options)]
     places = [folder, *(Folder(path) for path in map(folder.folder, _LIST_FOLDERS) if path)]
-    lists = [path for place in places for path in _candidates(place, options) if lists_audio(path, options)]
+    lists = [path for place in places for path in _candidates(place) if lists_audio(path, options)]
     if any("supervisions" in path.name for path in lists):  # Lhotse's cuts repeat them, and may be augmented
         lists = [path for path in lists if "cuts" not in path.name]
     twins = {path for path in lists if path.suffix == ".cleaned" and path.with_suffix("") in lists}
@@ -137,7 +180,7 @@ def _read_subfolders(folder: Folder, options: ReadOptions) -> list[Listing]:
     """A list in each subfolder: Hugging Face's splits, a folder for each speaker, or an unpacked archive."""
     subfolders = [sub for name in folder.folders if not (sub := Folder(folder.path / name)).is_run]
     listed = [sub for sub in subfolders if _named_list(sub, options)]
-    if listed and options.revision > 1:
+    if listed:
         folder.require_no_lost_folder()
     used = [sub for sub in listed if split_of(sub.path.name) != "test" or len(listed) == 1]
     found = {sub.path: _read_lists_in(sub, options) for sub in used}
@@ -150,22 +193,18 @@ def _read_nested(root: Path, below: list[Folder], options: ReadOptions) -> list[
     listed = [folder for folder in below if folder.path.name != "etc" and _named_list(folder, options)]
     splits = splits_by_folder(root, [folder.path for folder in listed])
     found = {one.path: _read_lists_in(one, options) for one in listed if splits[one.path] != "test"}
-    for folder in below if found else ():
-        folder.require_no_lost_folder()
     _name_speakers(found, speakers_by_folder(root, found, options.revision), options)
     return _by_split(found, list(splits), splits) if found else []
 
 
-def _read_parquet(root: Path, below: list[Folder], options: ReadOptions) -> list[Listing]:
+def _read_parquet(root: Path, below: list[Folder], options: ReadOptions) -> Listing | None:
     """A Hugging Face dataset: data/train-00000-of-00002.parquet, or train/0000.parquet."""
     files = [folder.path / name for folder in below for name in folder.files if name.lower().endswith(".parquet")]
     subsets = list(dict.fromkeys(file.parents[1] if split_of(file.parent.name) else file.parent for file in files))
     if len(subsets) > 1:
         names = ", ".join(str(subset.relative_to(root.parent)) for subset in subsets[:10])
         raise DataError(f"{root} has several datasets: {names}. Choose one, such as data.path={subsets[-1]}")
-    splits = {file: split_of(file.name) or split_of(file.parent.name) for file in files}
-    used = [file for file in files if splits[file] != "test"] or files
-    return _by_split({file: [read_list(file, options)] for file in used}, files, splits) if files else []
+    return read_shards(root, files, options) if files else None
 
 
 def _name_speakers(found: dict[Path, list[Listing]], names: dict[Path, str | None], options: ReadOptions) -> None:
@@ -197,19 +236,17 @@ def _by_split(
     return listings
 
 
-def _candidates(folder: Folder, options: ReadOptions) -> list[Path]:
-    """Files that may be lists: not the transcripts of single clips."""
+def _candidates(folder: Folder) -> list[Path]:
+    """Files that may be lists: not the transcripts or the JSON of single clips."""
 
     def is_transcript(name: str) -> bool:
         stems = (name[: -len(suffix)] for suffix in TRANSCRIPT_SUFFIXES if name.lower().endswith(suffix))
         return ".trans." in name or name.endswith(".book.tsv") or any(folder.audio(stem) for stem in stems)
 
-    suffixes = _LIST_SUFFIXES + (_PACKED_SUFFIXES if options.revision > 1 else ())
-    names = [name for name in folder.files if name.lower().endswith(suffixes) and not is_transcript(name)]
-    names = [name for name in names if name.removesuffix(".gz") == name or not folder.file(name.removesuffix(".gz"))]
+    names = [name for name in folder.files if name.lower().removesuffix(".gz").endswith(_LIST_SUFFIXES)]
+    names = [name for name in names if not (name.endswith(".gz") and folder.file(name.removesuffix(".gz")))]
     described = {name for name in names if name.endswith(".json") and folder.audio(name.removesuffix(".json"))}
-    if options.revision > 2 and len(described) > 1:  # each is one clip's, as in a WebDataset shard
-        names = [name for name in names if name not in described]
-    names = [name for name in names if not companion(folder.path / name, "recordings", "supervisions")]
-    ours = [name for name in names if name != "corpus_report.json" and not holds_corrections(folder.path / name)]
-    return [folder.path / name for name in sorted(ours, key=lambda name: name.endswith(".txt"))[:_MOST_CANDIDATES]]
+    names = [name for name in names if not (is_transcript(name) or (len(described) > 1 and name in described))]
+    paths = [path for name in names if not (_as_shard(path := folder.path / name) or name == "corpus_report.json")]
+    paths = [path for path in paths if not (companion(path, "recordings", "supervisions") or holds_corrections(path))]
+    return sorted(paths, key=lambda path: path.suffix == ".txt")[:_MOST_CANDIDATES]

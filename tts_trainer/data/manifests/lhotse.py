@@ -5,10 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from tts_trainer.data.check.findings import Findings
-from tts_trainer.data.manifests.decoding import read_lines
-from tts_trainer.data.manifests.headers import is_column_name, roles_by_name
-from tts_trainer.data.manifests.listing import ReadOptions
-from tts_trainer.data.manifests.objects import Item, json_items
+from tts_trainer.data.manifests.columns import is_column_name, roles_by_name
+from tts_trainer.data.manifests.decoding import json_items, read_lines
+from tts_trainer.data.manifests.listing import Item, ReadOptions
 from tts_trainer.errors import DataError
 
 Object = dict[str, Any]
@@ -91,6 +90,8 @@ def _source(supervision: Object, recording: Object) -> tuple[str, bool]:
     source = next((one for one in recording["sources"] if wanted & set(one.get("channels", wanted))), None)
     if source is None:
         raise _Unusable(f"Its recording has no channel {channel}.")
+    if source["type"] == "shar":
+        raise _Unusable("Its audio belongs in a recording.*.tar beside this file, and there is none.")
     if source["type"] != "file":
         raise _Unusable(f"Its audio is a {source['type']}, which is never run or fetched. Write it to a file.")
     return str(source["source"]), not wanted.issuperset(source.get("channels", ()))

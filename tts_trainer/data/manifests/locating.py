@@ -1,25 +1,31 @@
-"""From the paths in a manifest, written on any system, to the files that they mean on this one."""
+"""The folders of a corpus: what they hold, what their names say, and which files a manifest's paths mean."""
 
 import mimetypes
 import os
 import re
 import unicodedata
-from collections import defaultdict
-from collections.abc import Iterable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import islice
 from pathlib import Path
 from urllib.parse import unquote
 
 from tts_trainer.audio.io import AUDIO_SUFFIXES, CONTAINER_SUFFIXES
+from tts_trainer.data.manifests.listing import REVISION
 from tts_trainer.data.settings import full_path
 from tts_trainer.errors import DataError
 
 AUDIO_FOLDERS = ("wavs", "wav", "clips", "audio", "audios", "wav48_silence_trimmed", "wav48")
 WORK_FOLDER = ".prepare"  # in a corpus that `prepare` made
+SPLITS = {
+    "train": ("train", "training"),
+    "validation": ("val", "valid", "validation", "dev", "eval"),
+    "test": ("test", "testing"),
+}
 
-_SUFFIXES = AUDIO_SUFFIXES + CONTAINER_SUFFIXES
-_MOST_FOLDERS_SEARCHED = 20_000
+_PROMPT_GROUP = re.compile(r"\d{10}_\d{10}_.+")  # Piper Recording Studio's 0000000001_0300000050_General
+_SUFFIXES = {suffix: rank for rank, suffix in enumerate(AUDIO_SUFFIXES + CONTAINER_SUFFIXES)}
+_MOST_FOLDERS_SEARCHED = 20_000  # without audio
 _DEEPEST_PATH = 40
 
 
@@ -29,7 +35,7 @@ def fold(name: str) -> str:
 
 
 def has_audio_suffix(name: str) -> bool:
-    return name.lower().endswith(_SUFFIXES)
+    return name[name.rfind(".") :].lower() in _SUFFIXES
 
 
 def audio_stem(name: str) -> str:
@@ -53,9 +59,9 @@ class Folder:
             with os.scandir(path) as entries:
                 for entry in entries:
                     if not entry.name.startswith(".") and entry.name != "__MACOSX":
-                        (self.folders if _is_folder(entry) else self.files).append(entry.name)
-                        if entry.is_symlink() and not os.path.exists(entry):  # noqa: PTH110 - Path's may raise
-                            self._dangling.append(entry.name)
+                        is_lost = entry.is_symlink() and not os.path.exists(entry)  # noqa: PTH110 - Path's may raise
+                        (self.folders if not is_lost and entry.is_dir() else self.files).append(entry.name)
+                        self._dangling += [entry.name] * is_lost
         except OSError as error:
             self.error = error
         self.files.sort()
@@ -91,17 +97,21 @@ class Folder:
         """The audio file that a name means, with any letter case and with any suffix or none."""
         if name in self._exact and has_audio_suffix(name):
             return f"{self.path}{os.sep}{name}"
-        key = fold(audio_stem(name))
-        found = has_audio_suffix(name) and self._folded.get(fold(name))
-        found = found or self.stems.get(audio_stem(name)) or self.stems.get(key) or self.stems.get(f"{key}_mic1")
-        found = found or self._numbered.get(name)
+        stem = audio_stem(name)
+        found = (stem != name and self._folded.get(fold(name))) or self.stems.get(stem) or self.stems.get(fold(stem))
+        found = found or self.stems.get(f"{fold(stem)}_mic1") or self._numbered.get(name)
         return f"{self.path}{os.sep}{found}" if found else None
 
     @cached_property
     def stems(self) -> dict[str, str]:
         """The audio files, by their names without the suffix, both as written and folded."""
-        ranked = sorted(filter(has_audio_suffix, self.files), key=_suffix_rank, reverse=True)
-        return {fold(audio_stem(name)): name for name in ranked} | {audio_stem(name): name for name in ranked}
+        ranked = sorted(
+            filter(has_audio_suffix, self.files),
+            key=lambda name: _SUFFIXES[name[name.rfind(".") :].lower()],
+            reverse=True,
+        )
+        written = {name.rpartition(".")[0]: name for name in ranked}
+        return {fold(name.rpartition(".")[0]): name for name in ranked} | written
 
     @cached_property
     def _subfolders(self) -> dict[str, str]:
@@ -139,6 +149,39 @@ def walk(root: Path) -> Iterator[Folder]:
                 waiting += [path / name for name in reversed(below)]
 
 
+def split_of(name: str) -> str | None:
+    """Returns the split that a word of `name` stands for."""
+    words = set(re.split(r"[^a-z]+", fold(name)))
+    return next((split for split, names in SPLITS.items() if words & set(names)), None)
+
+
+def _split_of_folder(name: str) -> str | None:
+    """Returns the split that the whole of `name` stands for. Val and Dev may be people, so only lower case counts."""
+    return next((split for split, names in SPLITS.items() if name in names), None)
+
+
+def speakers_by_folder(root: Path, folders: Collection[Path], revision: int = REVISION) -> dict[Path, str | None]:
+    """A speaker is the first folder below the root, apart from wrappers such as wavs/ or an archive's name."""
+    below = {folder: folder.relative_to(root).parts for folder in folders}
+    has_splits = any(_split_of_folder(part) == "train" for parts in below.values() for part in parts)
+
+    def is_wrapper(name: str) -> bool:
+        groups_clips = _PROMPT_GROUP.fullmatch(name) or (has_splits and _split_of_folder(name))
+        return name.lower() in AUDIO_FOLDERS or (revision > 1 and bool(groups_clips))
+
+    names = {folder: [part for part in parts if not is_wrapper(part)] for folder, parts in below.items()}
+    while all(len(parts) > 1 for parts in names.values()) and len({parts[0] for parts in names.values()}) == 1:
+        names = {folder: parts[1:] for folder, parts in names.items()}
+    unnamed = "" if any(names.values()) else None
+    return {folder: parts[0] if parts else unnamed for folder, parts in names.items()}
+
+
+def splits_by_folder(root: Path, folders: Collection[Path]) -> dict[Path, str | None]:
+    """Returns the split that each folder lies in. There are none unless one is for training."""
+    splits = {path: next(filter(None, map(_split_of_folder, path.relative_to(root).parts)), None) for path in folders}
+    return splits if "train" in splits.values() else dict.fromkeys(splits)
+
+
 class AudioLocator:
     """Finds the audio of one manifest. A folder that the manifest names is mapped once, for all its files."""
 
@@ -164,19 +207,14 @@ class AudioLocator:
         names_in: dict[str, set[str]] = defaultdict(set)
         for directory, name in paths:
             names_in[directory].add(name)
-        found: dict[tuple[str, str], tuple[int, str]] = {}  # -> the leading folders dropped, and the file
-        for directory, names in names_in.items():
-            dropped, files = self._best_match(directory, names)
-            found |= {(directory, name): (dropped, file) for name, file in files.items()}
-        if not found:
-            found = {path: (1, file) for path in set(paths) if (file := self._search(*path))}
+        found = {directory: self._best_match(directory, names) for directory, names in names_in.items()}
+        if not any(files for _, files in found.values()):
+            found = {directory: (1, self._search(directory, names)) for directory, names in names_in.items()}
 
-        # bob/1.wav must not fall back on the file of anna/1.wav.
-        claims: dict[str, set[str]] = defaultdict(set)
-        for (directory, _), (_, file) in found.items():
-            claims[file].add(directory)
-        sure = {path: file for path, (dropped, file) in found.items() if not dropped or len(claims[file]) == 1}
-        return [sure.get(path) for path in paths]
+        # Where leading folders were dropped, bob/1.wav must not fall back on the file of anna/1.wav.
+        claims = Counter(file for _, files in found.values() if len(found) > 1 for file in set(files.values()))
+        files = ((found[directory][0], found[directory][1].get(name, "")) for directory, name in paths)
+        return [None if dropped and claims.get(file, 0) > 1 else file or None for dropped, file in files]
 
     def expected(self, written: str) -> str:
         """Where a file that was not found would lie."""
@@ -196,7 +234,7 @@ class AudioLocator:
                 if dropped > best_dropped or directory:
                     break
                 continue
-            files = {name: file for name in names if (file := folder.audio(name))}
+            files = {name: file for name in names if (file := folder.audio(name))} if folder.stems else {}
             if rival and files and files.keys() == best.keys() and not folder.path.samefile(best_path):
                 raise DataError(
                     f"Both {best_path} and {folder.path} hold the listed audio. "
@@ -244,20 +282,25 @@ class AudioLocator:
             self._folders[path] = Folder(path)
         return self._folders[path]
 
-    def _search(self, directory: str, name: str) -> str | None:
-        """The one file of that name anywhere below the root."""
-        key = fold(audio_stem(name))
-        folders = self._holders.get(key) or self._holders.get(f"{key}_mic1") or []
-        if len(folders) > 1:
-            folders = [folder for folder in folders if fold(folder.path.name) == fold(directory.rpartition("/")[2])]
-        return folders[0].audio(name) if len(folders) == 1 else None
+    def _search(self, directory: str, names: set[str]) -> dict[str, str]:
+        """For each name, the one file of that name anywhere below the root."""
+        files, parent = {}, fold(directory.rpartition("/")[2])
+        for name in names:
+            key = fold(audio_stem(name))
+            folders = self._holders.get(key) or self._holders.get(f"{key}_mic1") or []
+            folders = [folder for folder in folders if len(folders) == 1 or fold(folder.path.name) == parent]
+            if len(folders) == 1 and (file := folders[0].audio(name)):
+                files[name] = file
+        return files
 
     @cached_property
     def _holders(self) -> dict[str, list[Folder]]:
-        holders = defaultdict(list)
-        for folder in islice(walk(self.root), _MOST_FOLDERS_SEARCHED):
+        holders, silent = defaultdict(list), 0
+        for folder in walk(self.root):
             for stem in folder.stems:
                 holders[stem].append(folder)
+            if (silent := silent + (not folder.stems)) > _MOST_FOLDERS_SEARCHED:
+                break
         return holders
 
 
@@ -270,14 +313,3 @@ def _split(written: str) -> tuple[str, str]:
         path = unquote(path[len("file://") :]).replace("\0", "\ufffd")
     directory, slash, name = path.rpartition("/")
     return directory or slash, name
-
-
-def _suffix_rank(name: str) -> int:
-    return _SUFFIXES.index(f".{name.rpartition('.')[2].lower()}")
-
-
-def _is_folder(entry: os.DirEntry[str]) -> bool:
-    try:
-        return entry.is_dir()
-    except OSError:  # a loop of links
-        return False

@@ -1,16 +1,15 @@
 """A folder of clips with a transcript file for each: beside the clip, in a txt/ tree (VCTK), or LibriTTS's."""
 
-import json
 import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
 
 from tts_trainer.data.check.findings import Findings, Row, Source
-from tts_trainer.data.manifests.decoding import MAX_LINES, check_line_lengths, read_lines
-from tts_trainer.data.manifests.folders import speakers_by_folder, splits_by_folder
-from tts_trainer.data.manifests.listing import Listing, ReadOptions
-from tts_trainer.data.manifests.locating import Folder, audio_stem, fold, walk
+from tts_trainer.data.manifests.columns import roles_by_name
+from tts_trainer.data.manifests.decoding import check_line_lengths, json_object, read_lines
+from tts_trainer.data.manifests.listing import Listing, ReadOptions, require_within_limit
+from tts_trainer.data.manifests.locating import Folder, audio_stem, fold, speakers_by_folder, splits_by_folder
 from tts_trainer.errors import DataError
 
 TRANSCRIPT_SUFFIXES = (".normalized.txt", ".txt", ".lab", ".original.txt")
@@ -20,17 +19,12 @@ _LIBRI_ID = re.compile(r"(\d+)[_-](\d+)[_-]\d+(?:_\d+)?")  # speaker, chapter, .
 _MICROPHONE = re.compile(r"_mic[12]$")
 
 
-def read_sidecars(root: Path, options: ReadOptions) -> Listing | None:
-    """None if no clip has a transcript."""
-    folders = {folder.path: folder for folder in walk(root)}
-    if failed := next((folder for folder in folders.values() if folder.error), None):
-        raise DataError(f"Cannot list {failed.path}: {failed.error}. Make it readable, or move it out of the corpus.")
-    for folder in folders.values() if options.revision > 1 else ():
-        folder.require_no_lost_folder()
+def read_sidecars(below: list[Folder], options: ReadOptions) -> Listing | None:
+    """Reads the first folder and those below it. Returns None if no clip has a transcript."""
+    root, folders = below[0].path, {folder.path: folder for folder in below}
     text_root = next(filter(None, map(folders[root].folder, _TEXT_FOLDERS)), None)
     with_audio = [folder for folder in folders.values() if folder.stems]
-    if sum(len(folder.files) for folder in with_audio) > 4 * MAX_LINES:
-        raise DataError(f"{root} has more than {MAX_LINES:,} clips, which is the limit. Train on a part of it.")
+    require_within_limit(sum(len(set(folder.stems.values())) for folder in with_audio), root)
     splits = splits_by_folder(root, [folder.path for folder in with_audio]) if options.revision > 1 else {}
     with_audio = [folder for folder in with_audio if splits.get(folder.path) != "test"]
     speakers = speakers_by_folder(root, [folder.path for folder in with_audio], options.revision)
@@ -109,14 +103,15 @@ def _read_row(file: Path, audio: Source, options: ReadOptions, findings: Finding
 
 def _described(row: Row, options: ReadOptions, findings: Findings) -> Row:
     """Reads the row's text as a JSON object about its clip, as in Emilia and other unpacked WebDataset shards."""
-    try:
-        item = json.loads(row.text)
-        row.text, row.language = item["text"].strip(), str(item.get("language") or "")
-    except (ValueError, KeyError, TypeError, AttributeError, RecursionError):
+    item = json_object(row.text)
+    if isinstance(item, str) or not (roles := roles_by_name(list(item))).keys() & {"normalized", "text"}:
         if not row.excluded:
             findings.on_row(row, "malformed_row", 'It is not a JSON object with a "text".')
         return row
-    row.speaker = None if item.get("speaker") is None else str(item["speaker"])
+    values = list(item.values())
+    cell = {role: str(values[column]).strip() for role, column in roles.items() if values[column] is not None}
+    row.text = cell.get("normalized") or cell.get("text", "")
+    row.speaker, row.language = cell.get("speaker"), cell.get("language", "")
     row.extras = {name: str(item.get(name, "")) for name in options.extras} or None
     return row
 

@@ -1,91 +1,90 @@
-"""From the lines of a manifest to its cells. Separator, quoting, title and header are decided over the whole file."""
+"""From a manifest to its cells. Format, separator, quoting, title and header are decided over the whole file."""
 
 import csv
 import json
 import re
-import sys
-from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from itertools import chain, islice
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
-from tts_trainer.data.manifests.decoding import check_line_lengths
-from tts_trainer.data.manifests.headers import has_transcript, is_column_name, roles_by_name, squash
+from tts_trainer.data.check.findings import Findings
+from tts_trainer.data.manifests import lhotse
+from tts_trainer.data.manifests.columns import has_transcript, is_column_name, roles_by_name, squash
+from tts_trainer.data.manifests.decoding import BLANK, JSON_COMMENT, check_line_lengths, json_items, read_lines
+from tts_trainer.data.manifests.listing import PUNCTUATION, Item, ReadOptions, Record, Table, sample
 from tts_trainer.data.manifests.locating import AudioLocator, has_audio_suffix
-from tts_trainer.data.manifests.objects import Item, is_json_comment, json_items
 from tts_trainer.errors import DataError
 
 SEPARATORS = {"|": "pipe", "\t": "tab", ";": "semicolon", ",": "comma", " ": "space"}
-PUNCTUATION = (";", ",")  # separators that transcripts have too
 
 _LONGEST_TITLE = 20  # lines
 _LONGEST_CELL = 10  # lines
 _MOST_KEYS = 200
 _QUOTED = r'[ ]*"(?:[^"]|"")*+"[ ]*'
+_FESTVOX = re.compile(r'\(\s*([^\s"]+)\s+"(.*)"\s*\)')  # ( arctic_a0001 "Author of the danger trail." )
+_COLON = re.compile(r"([\w./-]{2,})\s*:(.*)")  # BASIC5000_0001:水をマレーシアから買わなくてはならないのです。
 
 
-class Record(NamedTuple):
-    line: int
-    cells: list[str]
-    fault: str = ""
-
-
-@dataclass
-class Table:
-    kind: str
-    records: list[Record]
-    header: list[str] | None = None
-    separator: str = ""
-    skipped: list[Record] = field(default_factory=list)  # titles and comments
-
-    @property
-    def width(self) -> int:
-        if self.header:
-            return len(self.header)
-        counts = Counter(len(record.cells) for record in self.records if len(record.cells) > 1)
-        if self.separator in PUNCTUATION:  # unquoted transcripts make rows longer, never shorter
-            return min((width for width, rows in counts.items() if rows >= counts.total() / 10), default=2)
-        return max(counts, key=lambda width: (counts[width], -width), default=2)
-
-
-def parse_table(path: Path, lines: list[str], locator: AudioLocator, extras: Sequence[str] = ()) -> Table:
-    filled = [(number, line) for number, line in enumerate(lines, 1) if line.strip(' \t|;,"\xa0')]
-    if not filled:
+def read_table(path: Path, options: ReadOptions, locator: AudioLocator, findings: Findings) -> Table:
+    lines = read_lines(path, options, findings)
+    if not (filled := [line for line in lines if line.strip(BLANK)]):
         raise DataError(f"{path} is empty. List one clip on each line, such as: clip1.wav|Hello there.")
-    if (items := json_items(path, lines)) is not None:
-        table = object_table("JSON", items, extras)
-        table.skipped = [Record(number, [line]) for number, line in filled if is_json_comment(line)]
+    if items := json_items(path, lines):
+        top = list(islice(items, _LONGEST_TITLE))
+        if lhotse.is_lhotse(next((item for _, item in top if isinstance(item, dict)), {})):
+            cuts = lhotse.flatten(path, chain(top, items), options, findings)
+            return object_table(path, "Lhotse", cuts, options.extras)
+        table = object_table(path, "JSON", chain(top, items), options.extras)
+        table.skipped = [Record(n, [line]) for n, line in enumerate(lines, 1) if line.lstrip().startswith(JSON_COMMENT)]
         return table
 
     check_line_lengths(path, lines)
-    separator = _find_separator(path, [line for _, line in filled], locator)
-    records = [record for record in _records(lines, separator, locator) if any(cell.strip() for cell in record.cells)]
-    table = Table(f"{SEPARATORS[separator]}-separated", records, separator=separator)
+    if prompts := _id_and_text(path, lines, sample(filled, 40), locator):
+        return prompts
+    separator = _find_separator(path, filled, locator)
+    records = [record for record in _records(lines, separator, locator) if any(map(str.strip, record.cells))]
+    table = Table(path, f"{SEPARATORS[separator]}-separated", records, separator=separator)
     _take_off_top(table, locator)
     return table
 
 
-def object_table(kind: str, items: Iterable[Item], extras: Sequence[str] = ()) -> Table:
+def object_table(path: Path, kind: str, items: Iterable[Item], extras: Sequence[str]) -> Table:
     """Returns a table whose header is the objects' keys. Lists are kept, as JSON, only under the keys of `extras`."""
-    wanted, keys = set(map(squash, extras)), Counter[str]()
-    rows: list[tuple[int, dict[str, str] | str]] = []
+    wanted, columns, records = set(map(squash, extras)), dict[str, int](), []
     for line, item in items:
-        if isinstance(item, dict):
-            item = {sys.intern(key.strip().lower()): _as_cell(value, key, wanted) for key, value in item.items()}
-            keys.update(item.keys())
-        rows.append((line, item))
-    header = [key for key, _ in keys.most_common(_MOST_KEYS)]
-    records = [
-        Record(line, [], row) if isinstance(row, str) else Record(line, [row.get(key, "") for key in header])
-        for line, row in rows
-    ]
-    return Table(kind, records, header)
+        cells = [""] * len(columns)
+        for key, value in item.items() if isinstance(item, dict) else ():
+            if (name := key.strip().lower()) not in columns and len(columns) < _MOST_KEYS:
+                columns[name] = len(cells)
+                cells.append("")
+            if name in columns:
+                cells[columns[name]] = _as_cell(value, key, wanted)
+        records.append(Record(line, [], item) if isinstance(item, str) else Record(line, cells))
+    for record in records:
+        record.cells.extend([""] * (0 if record.fault else len(columns) - len(record.cells)))
+    return Table(path, kind, records, list(columns))
 
 
-def sample(items: Sequence[Any], most: int) -> Sequence[Any]:
-    """At most `most` items, from all over."""
-    return items[:: max(1, -(-len(items) // most))]
+def _id_and_text(path: Path, lines: list[str], probe: Sequence[str], locator: AudioLocator) -> Table | None:
+    """Festvox's, JSUT's and Asterisk's lists, whose texts may hold any separator."""
+    comment = (";", "#", "```")
+    probe = [line.strip()[:10_000] for line in probe if not line.lstrip().startswith(comment)]
+    for kind, shape in (("Festvox", _FESTVOX), ("colon-separated", _COLON)):
+        names = [match[1] for line in probe if (match := shape.fullmatch(line))]
+        if 2 * len(names) <= len(probe) or (shape is _COLON and not any(locator.locate(names))):
+            continue
+        table = Table(path, kind, [], ["audio", "text"])
+        for number, line in enumerate(map(str.strip, lines), 1):
+            if line.startswith(comment):
+                table.skipped.append(Record(number, [line]))
+            elif match := shape.fullmatch(line):
+                text = re.sub(r'\\(["\\])', r"\1", match[2]) if shape is _FESTVOX else match[2]
+                table.records.append(Record(number, [match[1], text]))
+            elif line:
+                table.records.append(Record(number, [], f"It is not written like the other lines of this {kind} list."))
+        return table
+    return None
 
 
 def _find_separator(path: Path, lines: list[str], locator: AudioLocator) -> str:
@@ -215,4 +214,4 @@ def _as_cell(value: Any, key: str, extras: set[str]) -> str:
         return json.dumps(value, default=str)
     if value is None or isinstance(value, list | dict) or value != value:
         return ""
-    return re.sub("[\ud800-\udfff]", "\ufffd", str(value))
+    return text if (text := str(value)).isascii() else re.sub("[\ud800-\udfff]", "\ufffd", text)
