@@ -5,7 +5,7 @@ defaults:
   - _self_
 
 voice: null  # given a run folder, every kept checkpoint is scored and ranked
-base: auto  # a voice to score beside it; auto is the init_from of its run
+base: auto  # any voice to compare it with, by a paired test; auto is the init_from of its run
 report: null  # FILE.json; a page for listening is written beside it
 max_clips: 100
 seed: 0

@@ -7,7 +7,7 @@ from tts_trainer.evaluation import judges
 class Brightness:
     """A cheap stand-in for the model of naturalness, which likes dull sounds."""
 
-    def __init__(self, device):
+    def __init__(self, device=None):
         pass
 
     def to(self, device):
@@ -34,5 +34,6 @@ class Stutterer:
 def cheap_judges():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(judges, "Naturalness", Brightness)
+        patch.setattr(judges, "Dnsmos", Brightness)
         patch.setattr(judges, "Recognizer", Stutterer)
         yield

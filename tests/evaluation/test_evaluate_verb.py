@@ -14,7 +14,7 @@ from tests.support import NO_JUDGES, command
 from tts_trainer import load_config, train
 from tts_trainer.checkpoint import read_checkpoint, write_checkpoint
 from tts_trainer.evaluation import judges, recognizer
-from tts_trainer.evaluation.naturalness import Naturalness
+from tts_trainer.evaluation.naturalness import Dnsmos, Naturalness
 
 ALLOW = "allow=[toy.Hummer]"
 
@@ -55,6 +55,18 @@ def test_checkpoints_that_sound_alike_share_a_place_beside_the_recordings_and_th
     assert {name: row["clips"] for name, row in scores["speakers"].items()} == {"1": 7, "2": 7, "3": 7}
 
 
+def test_scipy_finds_the_same_paired_test_from_both_voices_scores_of_each_clip(report):
+    scores = json.loads(report.read_text())
+    for name, key in ("dnsmos", "dnsmos"), ("mel_cepstral_distortion_db", "cepstral_db"):
+        own, other = zip(*((clip[key], clip["base"][key]) for clip in scores["clips"]), strict=True)
+        expected, found = stats.ttest_rel(own, other), scores["comparison"][name]
+        interval = found["difference"] - found["margin"], found["difference"] + found["margin"]
+        assert interval == pytest.approx(tuple(expected.confidence_interval()))
+        assert found["p"] == pytest.approx(expected.pvalue, rel=1e-6, abs=0)
+    assert scores["comparison"]["word_error_rate"] == {"difference": 0, "margin": 0, "p": 1}
+    assert "by a paired t-test" in report.with_suffix(".html").read_text()
+
+
 @pytest.fixture
 def evaluate(tuned, spoken_corpus, tmp_path, capsys):
     def run(*settings, voice=tuned / "run/voice"):
@@ -67,14 +79,15 @@ def evaluate(tuned, spoken_corpus, tmp_path, capsys):
 def test_without_the_extra_it_says_what_is_missing_and_gives_the_rest(evaluate, tmp_path, monkeypatch):
     monkeypatch.setattr(judges, "Naturalness", Naturalness)
     monkeypatch.setattr(judges, "Recognizer", recognizer.Recognizer)
-    for package in ("distillmos", "jiwer"):
+    monkeypatch.setattr(judges, "Dnsmos", Dnsmos)
+    for package in ("distillmos", "jiwer", "speechmos"):
         monkeypatch.setitem(sys.modules, package, None)
     status, said = evaluate("speaker_encoder=null")
     assert status == 0
     assert re.search(r'Naturalness is not scored.*"\.\[evaluate\]".*Errors are not scored', said)
     assert "Add recordings" not in said
     scores = json.loads((tmp_path / "r.json").read_text())
-    assert (len(scores["missing"]), scores["overall"]["naturalness"]) == (2, None)
+    assert (len(scores["missing"]), scores["overall"]["naturalness"]) == (3, None)
     assert scores["overall"]["mel_cepstral_distortion_db"] > 0
 
 

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from tts_trainer.evaluation.judges import Judges
-from tts_trainer.evaluation.ratings import Rating, clearly_above, figures_of, margin, merits, places
+from tts_trainer.evaluation.ratings import Rating, clearly_above, figures_of, margin, merits, paired_test, places
 from tts_trainer.evaluation.recognizer import Errors
 from tts_trainer.evaluation.report import marked_words
 from tts_trainer.evaluation.scoring import Reference
@@ -25,6 +25,16 @@ def test_an_error_rates_interval_holds_the_true_rate_19_times_in_20():
         figures = figures_of([Rating(errors=Errors(int(rng.binomial(size, 0.2)), size)) for size in lengths])
         held += abs(figures["word_error_rate"] - 0.2) <= figures["word_error_rate_margin"]
     assert 0.91 < held / 400 < 0.98
+
+
+def test_two_voices_with_one_error_rate_differ_by_chance_once_in_20():
+    rng, differed = np.random.default_rng(0), 0
+    for _ in range(400):
+        sizes, hardness = rng.integers(3, 40, size=30), rng.uniform(0, 0.6, size=30)
+        first, second = (list(zip(rng.binomial(sizes, hardness).tolist(), sizes.tolist(), strict=True)) for _ in "ab")
+        differed += paired_test(first, second)["p"] < 0.05
+    assert 0.02 < differed / 400 < 0.09
+    assert paired_test([(3.0, 1)], [(2.0, 1)]) == {"difference": 1, "margin": None, "p": None}
 
 
 def test_one_clip_has_no_margin_and_a_missing_judge_no_figure():

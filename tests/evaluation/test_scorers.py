@@ -14,7 +14,7 @@ import torch
 from tts_trainer.errors import UserError
 from tts_trainer.evaluation import speakers
 from tts_trainer.evaluation.judges import Judges
-from tts_trainer.evaluation.naturalness import Naturalness
+from tts_trainer.evaluation.naturalness import Dnsmos, Naturalness
 from tts_trainer.evaluation.recognizer import Recognizer
 from tts_trainer.evaluation.speakers import SpeakerEncoder
 from tts_trainer.text import espeak
@@ -28,14 +28,24 @@ def say(text, pitch=50):
 
 
 @pytest.mark.long
-def test_noise_lowers_naturalness_and_level_does_not(capsys):
-    state, model, clean = torch.get_rng_state(), Naturalness(), say(TEXTS[0])
+@pytest.mark.parametrize("judge", [Naturalness, Dnsmos])
+def test_noise_lowers_naturalness_and_level_does_not(judge, capsys):
+    state, model, clean = torch.get_rng_state(), judge(), say(TEXTS[0])
     noisy = clean + np.random.default_rng(0).normal(0, clean.std(), len(clean)).astype(np.float32)
     score = model.score(clean, RATE)
     assert 1 <= model.score(noisy, RATE) < score - 0.5 < 4.5
     assert model.score(clean / 8, RATE) == pytest.approx(score, abs=0.01)
     assert torch.equal(state, torch.get_rng_state())
     assert not capsys.readouterr().out
+
+
+@pytest.mark.long
+def test_dnsmos_is_what_its_makers_function_gives():
+    from speechmos import dnsmos
+
+    wave = np.resize(soxr.resample(say(TEXTS[0]), RATE, 16000), 144_160)
+    wave *= 0.05 / wave.std()
+    assert Dnsmos().score(wave, 16000) == pytest.approx(dnsmos.run(wave, 16000)["ovrl_mos"], abs=1e-3)
 
 
 @pytest.mark.skipif(not find_spec("resemblyzer"), reason="pip install --no-deps resemblyzer")

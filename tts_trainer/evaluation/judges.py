@@ -1,4 +1,4 @@
-"""The three published models that rate a clip. Any of them may be missing."""
+"""The published models that rate a clip. Any of them may be missing."""
 
 from collections import defaultdict
 from collections.abc import Callable
@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from tts_trainer.errors import UserError
-from tts_trainer.evaluation.naturalness import Naturalness
+from tts_trainer.evaluation.naturalness import Dnsmos, Naturalness
 from tts_trainer.evaluation.ratings import Rating
 from tts_trainer.evaluation.recognizer import Recognizer, count_errors
 from tts_trainer.evaluation.speakers import SpeakerEncoder, centroid
@@ -43,11 +43,13 @@ class Judges:
         speaker_encoder: str | None,
         language: str,
         device: torch.device | str = "cpu",
+        dnsmos: bool = False,
     ) -> None:
         self.language, self.device = language, torch.device(device)
         self.missing: dict[str, str] = {}
         self._recordings: dict[str, dict[str, np.ndarray]] = defaultdict(dict)  # embeddings, by speaker and name
         self.naturalness = self.encoder = self.recognizer = None
+        self.dnsmos = self._load("dnsmos", "DNSMOS is", Dnsmos) if dnsmos else None
         if naturalness:
             self.naturalness = self._load("naturalness", "Naturalness is", lambda: Naturalness(device))
         if speaker_encoder:
@@ -78,6 +80,7 @@ class Judges:
                 float(self.encoder.embed(wave, sample_rate) @ centroid(others)) if self.encoder and others else None,
                 heard,
                 None if heard is None else count_errors(line.text, heard, line.language or self.language),
+                self.dnsmos.score(wave, sample_rate) if self.dnsmos else None,
             )
 
     def _load(self, key: str, subject: str, load: Callable[[], T]) -> T | None:

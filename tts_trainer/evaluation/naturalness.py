@@ -1,9 +1,10 @@
-"""How natural speech sounds, as Distill-MOS predicts listeners' ratings (Stahl and Gamper, 2025)."""
+"""Predicted listeners' ratings: by Distill-MOS (Stahl and Gamper, 2025) and by DNSMOS (Reddy et al., 2022)."""
 
 import io
 import math
 import warnings
 from contextlib import redirect_stdout
+from importlib.resources import files
 from statistics import fmean
 
 import numpy as np
@@ -15,6 +16,8 @@ from tts_trainer.randomness import seeded
 
 SAMPLE_RATE = 16000
 LONGEST_PIECE_SECONDS = 20  # the model takes a window for each second, all in one batch
+DNSMOS_LEVEL, DNSMOS_WINDOW = 0.05, 144_160  # an RMS of -26 dBFS, and samples
+DNSMOS_CALIBRATION = (-0.06766283, 1.11546468, 0.04602535)  # its makers' polynomial
 
 
 class Naturalness:
@@ -37,3 +40,25 @@ class Naturalness:
         samples = torch.from_numpy(soxr.resample(wave, sample_rate, SAMPLE_RATE)).to(self._device, torch.float32)
         pieces = samples.tensor_split(max(1, math.ceil(len(samples) / (LONGEST_PIECE_SECONDS * SAMPLE_RATE))))
         return fmean(float(self._model(piece[None])) for piece in pieces)
+
+
+class Dnsmos:
+    """DNSMOS P.835's overall quality, on the CPU. The model comes from its makers' package, `speechmos`.
+
+    That package's own function takes several times as long: it runs a second model, and a window for each second.
+    """
+
+    def __init__(self) -> None:
+        model = files(require_extra("speechmos", "evaluate")) / "dnsmos_models" / "sig_bak_ovr.onnx"
+        runtime = require_extra("onnxruntime", "evaluate")
+        options = runtime.SessionOptions()
+        options.intra_op_num_threads = torch.get_num_threads()
+        self._session = runtime.InferenceSession(model.read_bytes(), options, ["CPUExecutionProvider"])
+
+    def score(self, wave: np.ndarray, sample_rate: int) -> float:
+        """Returns a rating from 1 to 5. The clip is brought to one level, and repeated to fill its last window."""
+        samples = soxr.resample(wave, sample_rate, SAMPLE_RATE).astype(np.float32)
+        samples /= max(samples.std() / DNSMOS_LEVEL, np.abs(samples).max(), 1e-6)
+        windows = np.resize(samples, (math.ceil(len(samples) / DNSMOS_WINDOW), 1, DNSMOS_WINDOW))
+        overall = [self._session.run(None, {"input_1": window})[0][0, 2] for window in windows]
+        return float(np.polyval(DNSMOS_CALIBRATION, overall).mean())

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean, stdev
 
+from scipy.special import stdtr, stdtrit
+
 from tts_trainer.evaluation.recognizer import Errors
 
 # A clip's merit, in points of naturalness. 0.1 of it is worth 0.02 of likeness, or 2% of the characters.
@@ -12,6 +14,7 @@ WEIGHTS = {"naturalness": 1.0, "likeness": 5.0, "errors": -5.0}
 SMALLEST_DIFFERENCE = 0.05  # of merit. Less is a tie, however sure it is
 FIGURES = {  # with their names and formats
     "naturalness": ("Naturalness", "{:.2f}"),
+    "dnsmos": ("DNSMOS", "{:.2f}"),
     "likeness": ("Likeness", "{:.3f}"),
     "word_error_rate": ("Word errors", "{:.1%}"),
     "character_error_rate": ("Character errors", "{:.1%}"),
@@ -23,6 +26,7 @@ MEASUREMENTS = {  # likewise, of the figures that need no judge and have no marg
     "real_time_factor": ("RTF", "{:.3f}"),
 }
 MARGIN = "_margin"  # ends the key of a figure's uncertainty
+Portion = tuple[float, int]  # a clip's amount and its size, such as its wrong words and all its words
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,16 @@ class Rating:
     likeness: float | None = None
     heard: str | None = None
     errors: Errors | None = None
+    dnsmos: float | None = None  # a second opinion on naturalness, which has no part in the merit
+
+    def portions(self) -> dict[str, Portion]:
+        """Returns what the clip adds to each of the `FIGURES` that it was scored on."""
+        means = {"naturalness": self.naturalness, "dnsmos": self.dnsmos, "likeness": self.likeness}
+        found: dict[str, Portion] = {name: (value, 1) for name, value in means.items() if value is not None}
+        if self.errors:
+            found["word_error_rate"] = self.errors.wrong_words, self.errors.words
+            found["character_error_rate"] = self.errors.wrong_characters, self.errors.characters
+        return found
 
     def measure(self, name: str) -> float | None:
         if name == "errors":
@@ -45,28 +59,34 @@ Ratings = Sequence[Rating]
 
 def margin(values: Sequence[float]) -> float | None:
     """Returns half the width of the 95% confidence interval of their mean, or None for fewer than two."""
-    if (freedom := len(values) - 1) < 1:
-        return None
-    student = {1: 12.71, 2: 4.30, 3: 3.18}.get(freedom, 1.96 + 2.37 / freedom + 3.5 / freedom**2)  # within 0.01
-    return student * stdev(values) / math.sqrt(len(values))
+    count = len(values)
+    return float(stdtrit(count - 1, 0.975)) * stdev(values) / math.sqrt(count) if count > 1 else None
+
+
+def _ratio(portions: Sequence[Portion]) -> tuple[float, list[float]]:
+    """Returns the summed amounts over the summed sizes, and each clip's deviation from that, by the delta method."""
+    whole = max(1, sum(size for _, size in portions))
+    ratio = sum(amount for amount, _ in portions) / whole
+    return ratio, [(amount - ratio * size) * len(portions) / whole for amount, size in portions]
 
 
 def figures_of(ratings: Ratings) -> dict[str, float | None]:
     """Each of `FIGURES`, and its margin. An error rate weighs each clip by its length."""
-    errors = [rating.errors for rating in ratings if rating.errors]
-    ratios: dict[str, list[tuple[float, int]]] = {
-        "naturalness": [(rating.naturalness, 1) for rating in ratings if rating.naturalness is not None],
-        "likeness": [(rating.likeness, 1) for rating in ratings if rating.likeness is not None],
-        "word_error_rate": [(item.wrong_words, item.words) for item in errors],
-        "character_error_rate": [(item.wrong_characters, item.characters) for item in errors],
-    }
     figures: dict[str, float | None] = {}
-    for name, pairs in ratios.items():
-        whole = max(1, sum(size for _, size in pairs))
-        mean = sum(amount for amount, _ in pairs) / whole
-        figures[name] = mean if pairs else None
-        figures[name + MARGIN] = margin([(amount - mean * size) * len(pairs) / whole for amount, size in pairs])
+    for name in FIGURES:
+        mean, deviations = _ratio([own[name] for own in map(Rating.portions, ratings) if name in own])
+        figures[name], figures[name + MARGIN] = mean if deviations else None, margin(deviations)
     return figures
+
+
+def paired_test(first: Sequence[Portion], second: Sequence[Portion]) -> dict[str, float | None]:
+    """Returns the first voice's figure less the second's on the same clips, its margin, and a two-sided t-test's p."""
+    (own, own_deviations), (other, other_deviations) = _ratio(first), _ratio(second)
+    deviations, p = [a - b for a, b in zip(own_deviations, other_deviations, strict=True)], None
+    if (count := len(deviations)) > 1:
+        error = stdev(deviations) / math.sqrt(count)
+        p = 2 * float(stdtr(count - 1, -abs(own - other) / error)) if error else float(own == other)
+    return {"difference": own - other, "margin": margin(deviations), "p": p}
 
 
 def shown(figures: Mapping[str, float | None], name: str) -> str:

@@ -4,7 +4,7 @@ import hashlib
 import io
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -21,7 +21,7 @@ from tts_trainer.data.report.markup import PAGES, Html, player, tag
 from tts_trainer.data.report.tally import printable
 from tts_trainer.evaluation.ratings import FIGURES, MARGIN, MEASUREMENTS, clearly_above, merits, places, shown
 from tts_trainer.evaluation.recognizer import compared_texts
-from tts_trainer.evaluation.scoring import Reference, Trial, summarize
+from tts_trainer.evaluation.scoring import Reference, Trial, compare_voices, summarize
 from tts_trainer.files import atomic_write, with_suffix, write_text
 from tts_trainer.install import require_extra
 from tts_trainer.text.languages import has_spaces
@@ -153,13 +153,13 @@ def write_reports(
         "speakers": best.speakers,
         "checkpoints": [{"voice": result.name, "place": result.place, **result.overall} for result in ranked],
         "base": base and {"voice": base.name, **base.overall},
+        "comparison": base and compare_voices(best.trials, base.trials),
         "missing": list(missing),
         "clips": [
             {"audio": trial.reference.name, "speaker": trial.reference.speaker, "text": trial.reference.text}
-            | {"heard": trial.rating.heard, "heard_in_recording": trial.reference.rating.heard}
-            | asdict(trial.distances)
-            | {"naturalness": trial.rating.naturalness, "likeness": trial.rating.likeness}
-            for trial in best.trials
+            | {"heard_in_recording": trial.reference.rating.heard, **trial.scores()}
+            | {"base": base and base.trials[index].scores()}
+            for index, trial in enumerate(best.trials)
         ],
     }
     encoded = f"{json.dumps(contents, indent=1, ensure_ascii=False)}\n".encode(errors="backslashreplace")
@@ -205,6 +205,12 @@ def _tables(ranked: Sequence[Result], base: Result | None) -> Iterator[_Scores]:
         place = f"{'=' * tied}{result.place}. " if len(ranked) > 1 else ""
         rows.append(row(place + result.label, result.overall))
     yield _Scores("Scores, with 95% intervals", ["Voice", *headings], rows)
+    if base:
+        rows = []
+        for name, test in compare_voices(best.trials, base.trials).items():
+            difference = shown({name: test["difference"], name + MARGIN: test["margin"]}, name)
+            rows.append([columns[name][0], difference, "-" if test["p"] is None else f"{test['p']:.2g}"])
+        yield _Scores(f"{best.label} less the base voice, by a paired t-test", ["Figure", "Difference", "p"], rows)
     if len(best.speakers) > 1:
         for title, of in ((best.label, dict), (RECORDINGS, _of_recordings)):
             speakers = [row(name, of(figures)) for name, figures in best.speakers.items()]

@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from statistics import fmean, median
 from typing import Any
 
@@ -14,7 +14,7 @@ from tts_trainer.data.cache import AudioCache
 from tts_trainer.data.check.checks import Utterance
 from tts_trainer.evaluation.acoustics import Distances, compare
 from tts_trainer.evaluation.judges import Judges, Line
-from tts_trainer.evaluation.ratings import Rating, figures_of
+from tts_trainer.evaluation.ratings import Portion, Rating, figures_of, paired_test
 from tts_trainer.text.languages import has_spaces
 from tts_trainer.voice import Voice
 
@@ -39,6 +39,12 @@ class Trial:
     seconds_taken: float
     distances: Distances
     rating: Rating = field(default_factory=Rating)
+
+    def scores(self) -> dict[str, Any]:
+        return asdict(self.rating) | asdict(self.distances)
+
+    def portions(self) -> dict[str, Portion]:
+        return self.rating.portions() | {"mel_cepstral_distortion_db": (self.distances.cepstral_db, 1)}
 
 
 def read_reference(utterance: Utterance, cache: AudioCache) -> Reference:
@@ -86,6 +92,15 @@ def summarize(trials: Sequence[Trial], voice: Voice) -> dict[str, Any]:
         "median_pitch_hz": _median(item.pitch_hz for item in distances),
         "recordings_median_pitch_hz": _median(item.recording_pitch_hz for item in distances),
         "real_time_factor": sum(trial.seconds_taken for trial in trials) / spoken_seconds,
+    }
+
+
+def compare_voices(first: Sequence[Trial], second: Sequence[Trial]) -> dict[str, dict[str, float | None]]:
+    """Returns a `paired_test` of each figure, for two voices that said the same sentences to the same judges."""
+    own, other = ([trial.portions() for trial in trials] for trials in (first, second))
+    return {
+        name: paired_test([clip[name] for clip in own if name in clip], [clip[name] for clip in other if name in clip])
+        for name in dict.fromkeys(name for clip in own for name in clip)
     }
 
 

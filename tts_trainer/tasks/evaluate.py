@@ -110,13 +110,11 @@ def _base_of(voice: Path) -> str | None:
 def _judges(request: Request, voice: Voice, device: torch.device) -> Judges:
     """A default model may be missing, as it is offline. One that the user named may not."""
     with working_on("loading the models that score speech"):
-        judges = Judges(
-            request.recognizer, request.naturalness, request.speaker_encoder, voice.tokenizer.language, device
-        )
-    defaults = read_yaml(ROOT / "conf" / "recognizer.yaml")
-    for key, reason in judges.missing.items():
-        if getattr(request, key) != defaults[key]:
-            raise UserError(reason)
+        models = request.recognizer, request.naturalness, request.speaker_encoder
+        judges = Judges(*models, voice.tokenizer.language, device, dnsmos=request.naturalness)
+    for key, default in read_yaml(ROOT / "conf" / "recognizer.yaml").items():
+        if key in judges.missing and getattr(request, key) != default:
+            raise UserError(judges.missing[key])
     return judges
 
 
