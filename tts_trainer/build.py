@@ -18,8 +18,6 @@ TARGET = "_target_"
 NETWORK_PACKAGES = ("tts_trainer.models.", "tts_trainer.nn.")
 T = TypeVar("T")
 Resolver = Callable[[str], type]
-_Parameters = dict[str, inspect.Parameter]
-_VARIADIC = (inspect.Parameter.VAR_KEYWORD, inspect.Parameter.VAR_POSITIONAL)
 
 
 def build(spec: Mapping[str, Any], where: str, facts: Mapping[str, Any], resolve: Resolver | None = None) -> Any:
@@ -73,13 +71,21 @@ def trusted_resolver(allowed: Collection[type | str]) -> Resolver:
     return resolve
 
 
-def parameter_names(kind: type) -> set[str]:
-    own, inherited, _ = _constructor_of(kind)
-    return {*own, *inherited}
+def parameters_of(kind: type, method: str = "__init__") -> dict[str, inspect.Parameter]:
+    """Returns a method's named parameters, with those of the bases that its `**kwargs` reach, and with their types."""
+    found: dict[str, inspect.Parameter] = {}
+    for base in (base for base in kind.__mro__ if method in vars(base)):
+        _, *own = inspect.signature(vars(base)[method]).parameters.values()
+        hints = _type_hints(base if "__dataclass_fields__" in vars(base) else vars(base)[method])
+        named = (item for item in own if item.kind not in (item.VAR_KEYWORD, item.VAR_POSITIONAL))
+        found = {item.name: item.replace(annotation=hints.get(item.name, Any)) for item in named} | found
+        if not any(item.kind == item.VAR_KEYWORD for item in own):
+            break
+    return found
 
 
 def takes_key(kind: type, key: str) -> bool:
-    own, _, _ = _constructor_of(kind)
+    own = inspect.signature(kind).parameters
     return key == TARGET or key in own or any(item.kind == item.VAR_KEYWORD for item in own.values())
 
 
@@ -97,8 +103,7 @@ class _Builder:
 
     def construct(self, kind: type[T], values: Mapping[str, Any], where: str) -> T:
         prefix = f"{where}." if where else ""
-        own, inherited, hints = _constructor_of(kind)
-        named = {name: item for name, item in (inherited | own).items() if item.kind not in _VARIADIC}
+        own, named = inspect.signature(kind).parameters, parameters_of(kind)
         takes_any = any(item.kind == item.VAR_KEYWORD for item in own.values())
         facts = {name: fact for name, fact in self.facts.items() if name in named}
         keys = [name for name in named if name not in facts]
@@ -111,6 +116,7 @@ class _Builder:
         if lacking := [prefix + key for key in missing if key in own]:
             raise ConfigError(f"The config lacks {', '.join(lacking)}.")
 
+        hints = {name: item.annotation for name, item in named.items()}
         arguments = {key: self.value(item, hints.get(key, Any), prefix + key) for key, item in values.items()}
         try:
             return kind(**facts, **arguments)
@@ -154,23 +160,9 @@ def _unknown_key(kind: type, prefix: str, key: str, keys: list[str]) -> ConfigEr
     return ConfigError(message)
 
 
-def _constructor_of(kind: type) -> tuple[_Parameters, _Parameters, dict[str, Any]]:
-    """Returns a class's own parameters, those of the bases that its `**kwargs` reach, and the types of both."""
-    own = current = dict(inspect.signature(kind).parameters)
-    inherited: _Parameters = {}
-    first, *bases = [base for base in kind.__mro__ if "__init__" in vars(base)]
-    hints = _type_hints(first)
-    for base in bases:
-        if not any(item.kind == item.VAR_KEYWORD for item in current.values()):
-            break
-        current = dict(list(inspect.signature(vars(base)["__init__"]).parameters.items())[1:])
-        inherited, hints = current | inherited, _type_hints(base) | hints
-    return own, inherited, hints
-
-
-def _type_hints(kind: type) -> dict[str, Any]:
+def _type_hints(annotated: object) -> dict[str, Any]:
     try:
-        return typing.get_type_hints(kind if "__dataclass_fields__" in vars(kind) else vars(kind)["__init__"])
+        return typing.get_type_hints(annotated)
     except NameError:  # annotated with names that only a type checker sees
         return {}
 

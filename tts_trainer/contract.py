@@ -11,6 +11,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+LANGUAGE, SPEAKER_EMBEDDING = "language", "speaker_embedding"  # the conditions that need no column of the user's
+
 
 @dataclass(frozen=True)
 class InputLimits:
@@ -30,6 +32,7 @@ class InputLimits:
     pad_to_class: bool = False  # pads them to the most of any clip in its length class, and sets `Batch.fewest_frames`
     length_classes: int = 16  # at most. Each has one padded length, and one or two numbers of clips in a shard
     speakers_advice: str = "Use a multi-speaker recipe"  # for a corpus of several, where `multi_speaker` is off
+    conditions: tuple[str, ...] = ()  # the engine fills it from `model.conditions`: columns that are added to extras
 
 
 @dataclass(frozen=True)
@@ -219,6 +222,11 @@ class SpeechModel(nn.Module, ABC):
     def adapt_inherited_config(cls, inherited: Mapping[str, Any], own: Mapping[str, Any]) -> dict[str, Any]:
         """Returns the model config of a fine-tune, given that of `init_from` and the run's `own`."""
         return dict(inherited)
+
+    @classmethod
+    def with_conditions(cls, config: Mapping[str, Any], conditions: Mapping[str, Any]) -> dict[str, Any]:
+        """Returns the config of a model with these conditions, for its `SpeakerTable`."""
+        return {**config, "conditions": dict(conditions)}
 
     def synthesize_passage(self, sentences: Iterable[Tensor], speaker: int, **options: Any) -> Iterator[Tensor]:
         """Yields one wave for each sentence. Override it to carry something from one sentence to the next."""

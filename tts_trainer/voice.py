@@ -1,6 +1,8 @@
 """A trained voice, for synthesis. It knows nothing of training."""
 
 import inspect
+import json
+import logging
 import math
 import os
 import threading
@@ -18,11 +20,13 @@ import torch
 from torch import Tensor
 
 from tts_trainer.audio.io import read_audio, write_audio
-from tts_trainer.build import trusted_resolver
-from tts_trainer.contract import SpeechModel
+from tts_trainer.build import parameters_of, trusted_resolver
+from tts_trainer.contract import LANGUAGE, SPEAKER_EMBEDDING, SpeechModel
 from tts_trainer.errors import DataError, TrainerError, UserError, suggest
+from tts_trainer.evaluation.speakers import SpeakerEncoder
 from tts_trainer.files import user_path
 from tts_trainer.install import first_usable_device, require_usable
+from tts_trainer.nn.conditions import Offset, SpeakerTable
 from tts_trainer.nn.substitution import substituted
 from tts_trainer.nn.tiling import tiling_substitutes
 from tts_trainer.published import open_voice
@@ -35,11 +39,12 @@ from tts_trainer.text.settings import PHONETIC
 from tts_trainer.text.tokenizer import Tokenizer
 from tts_trainer.voice_files import VoiceDescription, write_voice
 
+logger = logging.getLogger(__name__)
 T = TypeVar("T")
 PathLike = str | os.PathLike[str]
 Progress = Callable[[float], None]  # is told the share that is done
 SENTENCE_PAUSE_SECONDS, PARAGRAPH_PAUSE_SECONDS = 0.2, 0.6
-SLOWEST, FASTEST = 0.1, 10.0
+SLOWEST, FASTEST, STRONGEST = 0.1, 10.0, 3.0
 # Threads take turns with a model, whose layers are substituted while it speaks. A Voice holds no lock, so it pickles.
 _TURNS: WeakKeyDictionary[SpeechModel, Any] = WeakKeyDictionary()
 
@@ -72,6 +77,17 @@ class Voice:
         return list(self.description.speakers)
 
     @property
+    def conditions(self) -> dict[str, list[str] | int]:
+        """The names that each condition takes, its default first, or the size of its vectors."""
+        return self.description.conditions
+
+    @property
+    def takes_reference(self) -> bool:
+        """Whether it can speak as the speaker of a recording."""
+        has_encoder = "reference" in synthesis_options(type(self.model)) and not self.description.untrained
+        return has_encoder or SPEAKER_EMBEDDING in self.conditions
+
+    @property
     def sample_rate(self) -> int:
         return int(self.description.audio["sample_rate"])
 
@@ -101,7 +117,8 @@ class Voice:
     ) -> Iterator[np.ndarray]:
         """Yields a wave for each sentence as it is spoken, with the pause before it.
 
-        `options` are the family's, such as `noise`. `seed=None` varies each time. `loudness` is in LUFS.
+        `options` are the family's, such as `noise`, and the voice's `conditions` with their `strength`. A `reference`
+        is a path, or a wave at `sample_rate`. `seed=None` varies each time. `loudness` is in LUFS.
         `on_word` is given each word with its times, before the wave that holds it. Without `markdown`, the text is read
         as it stands, apart from the tags <break>, <voice> and <prosody>. `normalize` overrides the voice's own
         `text.normalize`.
@@ -115,10 +132,14 @@ class Voice:
             raise UserError(reason)
         if speaker is not None:
             self.speaker_id(speaker)
-        options, device = self._model_options(options), next(self.model.parameters()).device
+        (options, chosen), device = self._model_options(options), next(self.model.parameters()).device
         tokenizer = self.tokenizer.with_lexicon(os.fspath(lexicon) if isinstance(lexicon, os.PathLike) else lexicon)
         tokenizer = tokenizer if normalize is None else replace(tokenizer, normalize=normalize)
         language = tokenizer.reader.find_language(language) if language else None
+        if learnt := self.description.named_conditions.get(LANGUAGE):
+            chosen[LANGUAGE] = language or tokenizer.language
+            if chosen[LANGUAGE] not in learnt:
+                logger.warning("The voice has not learnt %s, and speaks it as %s.", chosen.pop(LANGUAGE), learnt[0])
         tokenize = partial(tokenizer.sentences, max_tokens=self.model.max_tokens, language=language)
         markdown &= tokenizer.frontend in (*PHONETIC, "characters")  # to any other, such marks may be symbols
         script = Script(text, tokenize, sentence_pause / speed, paragraph_pause / speed, markdown)
@@ -132,10 +153,13 @@ class Voice:
 
         def settings(manner: Manner) -> tuple[int, dict[str, Any]]:
             _require_within("The speed, with the voice's own and any <prosody>,", speed * manner.rate, SLOWEST, FASTEST)
-            own = {**options, "speed": speed * manner.rate}
+            own, values = {**options, "speed": speed * manner.rate}, dict(chosen)
             if manner.speaker is not None:
-                return self.speaker_id(manner.speaker), {key: own[key] for key in own if key != "reference"}
-            return 0 if speaker is None and "reference" in own else self.speaker_id(speaker), own
+                own.pop("reference", None)
+                values.pop(SPEAKER_EMBEDDING, None)
+            name = speaker if manner.speaker is None else manner.speaker
+            row = 0 if SPEAKER_EMBEDDING in values or (name is None and "reference" in own) else self.speaker_id(name)
+            return row, own | ({"offset": self.offset(row, **values)} if values else {})
 
         def spoken() -> Iterator[tuple[np.ndarray, np.ndarray | None]]:
             for manner, cues in groupby(script.sentences(), lambda cue: cue.manner):
@@ -211,6 +235,28 @@ class Voice:
             raise UserError(f"This voice has no speaker {str(name)!r}. {suggest(str(name), self.speakers)}")
         return self.speakers.index(str(name))
 
+    @torch.no_grad()
+    def offset(self, speaker_id: int, /, strength: float = 1.0, **conditions: Any) -> Offset:
+        """Returns the `offset` that the model's own methods take, for such conditions as emotion="happy"."""
+        _require_within("strength", strength, 0, STRONGEST)
+        if (table := SpeakerTable.find(self.model)) is None:
+            return 0.0
+        values = {name: self._condition(name, value).to(table.weight.device) for name, value in conditions.items()}
+        return table.offsets(torch.tensor([speaker_id], device=table.weight.device), values, strength)
+
+    def _condition(self, name: str, value: Any) -> Tensor:
+        """Returns a name's id [1], or a vector [1, size] from numbers, their JSON or a .npy file."""
+        if not isinstance(kind := self.conditions[name], int):
+            if str(value) not in kind:
+                raise UserError(f"This voice has no {name} {str(value)!r}. {suggest(str(value), kind)}")
+            return torch.tensor([kind.index(str(value))])
+        try:
+            if isinstance(value, str | os.PathLike):
+                value = np.load(user_path(value, name)) if str(value).endswith(".npy") else json.loads(str(value))
+            return torch.tensor(np.asarray_chkfinite(value, np.float32).reshape(1, kind))
+        except (OSError, EOFError, ValueError, TypeError) as error:
+            raise UserError(f"{name} takes {kind} number(s), as a list or in a .npy file: {error}.") from None
+
     def _in_inference(self, pieces: Iterator[T], seed: int | None) -> Iterator[T]:
         """Makes each piece without gradients and from one seeded stream. The caller's generator is left alone."""
         device, turn = next(self.model.parameters()).device, _TURNS.setdefault(self.model, threading.RLock())
@@ -223,27 +269,41 @@ class Voice:
                 return
             yield piece
 
-    def _model_options(self, given: Mapping[str, Any]) -> dict[str, Any]:
-        options = check_options(self.model, {**self.description.synthesis, **given})
-        if "reference" in options:  # the model takes a recording's samples, and a caller gives its path
-            if self.description.untrained:
+    def _model_options(self, given: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+        """Returns the options that the model takes, and those of `offset`."""
+        options = {name: value for name, value in {**self.description.synthesis, **given}.items() if value is not None}
+        chosen = {name: options.pop(name) for name in self.conditions if name in options}
+        if chosen and "strength" in options:
+            chosen["strength"] = options.pop("strength")
+        elif self.conditions and "strength" in options:
+            raise UserError(f"strength scales a condition, so give one too: {', '.join(self.conditions)}.")
+        if "reference" in options and SPEAKER_EMBEDDING in self.conditions:
+            chosen[SPEAKER_EMBEDDING] = SpeakerEncoder().embed(self._wave(options.pop("reference")), self.sample_rate)
+        options = check_options(self.model, options, also=self.conditions)
+        if "reference" in options:
+            if not self.takes_reference:
                 raise UserError("This voice lacks the networks that take a style from a recording. Fine-tune it first.")
-            wave = read_audio(user_path(options["reference"], "reference"), self.sample_rate)
-            options["reference"] = torch.from_numpy(wave).to(next(self.model.parameters()))
-        return options
+            options["reference"] = torch.from_numpy(self._wave(options["reference"])).to(next(self.model.parameters()))
+        return options, chosen
+
+    def _wave(self, reference: PathLike | np.ndarray) -> np.ndarray:
+        if not isinstance(reference, np.ndarray):
+            reference = read_audio(user_path(reference, "reference"), self.sample_rate)
+        if not reference.any():
+            raise DataError("The reference recording is silent. Give one with a few seconds of speech.")
+        return reference
 
 
-def check_options(model: SpeechModel, options: Mapping[str, Any]) -> dict[str, Any]:
-    """The options that are not None, if the model's `synthesize` or `synthesize_passage` names them.
+def check_options(model: SpeechModel, options: Mapping[str, Any], also: Collection[str] = ()) -> dict[str, Any]:
+    """Returns the options that are not None, if the model takes them. An error suggests the names in `also` too.
 
     A voice's default `speed` and `speaker` are left out, since `Voice` applies them itself.
     """
-    parameters = [item for name in ("synthesize", "synthesize_passage") for item in _parameters(model, name)]
-    known = {item.name: item for item in parameters if item.kind == item.KEYWORD_ONLY and item.name != "speed"}
+    known = synthesis_options(type(model))
     given = {name: value for name, value in options.items() if value is not None and name not in ("speed", "speaker")}
     for name, value in given.items():
         if name not in known:
-            raise UserError(f"This voice has no synthesis option {name!r}. {suggest(name, known)}")
+            raise UserError(f"This voice has no synthesis option {name!r}. {suggest(name, [*known, *also])}")
         if isinstance(known[name].default, int | float) and not isinstance(value, Real):
             raise UserError(f"{name} must be a number, not {value!r}.")
         if isinstance(value, int | float) and not 0 <= value < math.inf:
@@ -262,15 +322,11 @@ def choose_device(name: str) -> torch.device:
     return torch.device(chosen)
 
 
-def _parameters(model: SpeechModel, name: str) -> list[inspect.Parameter]:
-    """A method's own, after those of the bases that its `**options` reach."""
-    found: list[inspect.Parameter] = []
-    for method in (vars(base)[name] for base in type(model).__mro__ if name in vars(base)):
-        own = inspect.signature(method).parameters.values()
-        found[:0] = own
-        if not any(item.kind == item.VAR_KEYWORD for item in own):
-            break
-    return found
+def synthesis_options(kind: type[SpeechModel]) -> dict[str, inspect.Parameter]:
+    """Returns the keywords of `synthesize` and `synthesize_passage`, apart from those that a `Voice` derives."""
+    found = parameters_of(kind, "synthesize") | parameters_of(kind, "synthesize_passage")
+    keywords = {name: item for name, item in found.items() if item.kind == item.KEYWORD_ONLY}
+    return {name: item for name, item in keywords.items() if name not in ("speed", "offset")}
 
 
 def _gives_durations(kind: type[SpeechModel]) -> bool:

@@ -4,16 +4,17 @@ import json
 import logging
 from collections.abc import Collection, Mapping
 from dataclasses import asdict, dataclass, field, replace
+from itertools import product
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import safetensors.torch
 from torch import Tensor
 
 from tts_trainer.audio.spectra import AudioSettings
-from tts_trainer.build import Resolver, build, parse
+from tts_trainer.build import TARGET, Resolver, build, import_class, parse
 from tts_trainer.checkpoint import DamagedCheckpoint, read_checkpoint
-from tts_trainer.contract import SpeechModel
+from tts_trainer.contract import LANGUAGE, SpeechModel
 from tts_trainer.errors import ConfigError, UserError
 from tts_trainer.files import atomic_write, write_text
 from tts_trainer.storage.checkpoints import Checkpoints
@@ -24,6 +25,13 @@ logger = logging.getLogger(__name__)
 DESCRIPTION_FILE = "voice.json"
 WEIGHTS_FILE = "model.safetensors"
 MODEL_PREFIX = "model."  # an objective keeps its model under this name
+
+
+class Variant(NamedTuple):
+    """A speaker with one name of each condition."""
+
+    speaker: str
+    conditions: dict[str, str]
 
 
 @dataclass(frozen=True)
@@ -38,6 +46,27 @@ class VoiceDescription:
     synthesis: dict[str, Any]  # default options
     step: int = 0
     untrained: list[str] = field(default_factory=list)  # prefixes of the weights that an imported voice lacks
+    labels: dict[str, list[str]] = field(default_factory=dict)  # the names in each of `data.extras`, by their ids
+
+    @property
+    def conditions(self) -> dict[str, Any]:
+        """The names that each condition takes, or the size of its vectors."""
+        return dict(self.model.get("conditions") or {})
+
+    @property
+    def named_conditions(self) -> dict[str, list[str]]:
+        return {name: kind for name, kind in self.conditions.items() if not isinstance(kind, int)}
+
+    def variants(self, with_languages: bool = False) -> dict[str, Variant]:
+        """Returns them all, by names such as anna_happy. The first are the speakers in order, with their defaults."""
+        tables = {name: table for name, table in self.named_conditions.items() if with_languages or name != LANGUAGE}
+        variants: dict[str, Variant] = {}
+        for *names, speaker in product(*tables.values(), self.speakers):
+            name = "_".join([speaker, *names])
+            while name in variants:
+                name += "_"
+            variants[name] = Variant(speaker, dict(zip(tables, names, strict=True)))
+        return variants
 
     def facts(self) -> dict[str, Any]:
         """The constructor arguments that are derived, never typed in."""
@@ -61,6 +90,12 @@ class StoredVoice:
 
 def derived_facts(audio: Mapping[str, Any], symbols: Collection[object], speakers: Collection[str]) -> dict[str, Any]:
     return {"audio": parse(AudioSettings, audio, "audio"), "symbol_count": len(symbols), "speaker_count": len(speakers)}
+
+
+def model_class(spec: Mapping[str, Any]) -> type[SpeechModel]:
+    if not issubclass(kind := import_class(str(spec.get(TARGET))), SpeechModel):
+        raise ConfigError("model._target_ must name a subclass of tts_trainer.contract.SpeechModel.")
+    return kind
 
 
 def build_model(spec: Mapping[str, Any], facts: Mapping[str, Any], resolve: Resolver | None = None) -> SpeechModel:

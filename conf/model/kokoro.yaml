@@ -14,6 +14,7 @@ text:
 
 model:
   _target_: tts_trainer.models.kokoro.Kokoro
+  conditions: null  # columns that it takes, such as [emotion]. Unless it is [], several languages are one too
   text_encoder: {_target_: tts_trainer.models.styletts2.TextEncoder, width: 512, layers: 3, kernel: 5, dropout: 0.2}
   predictor:
     _target_: tts_trainer.models.styletts2.ProsodyPredictor

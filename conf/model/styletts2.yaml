@@ -14,6 +14,7 @@ text:
 
 model:
   _target_: tts_trainer.models.styletts2.StyleTts2
+  conditions: null  # columns that it takes, such as [emotion]. Unless it is [], several languages are one too
   filter_rate: 16000  # that the mel bands are laid out for; published weights need 16000 at any sample rate
   edge_samples: 5000  # of silence, added at each end of every clip
   bridged_pitch: false  # carry pitch through short consonants, as published weights expect

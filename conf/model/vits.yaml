@@ -12,6 +12,7 @@ family: vits
 
 model:
   _target_: tts_trainer.models.vits.Vits
+  conditions: null  # columns that it takes, such as [emotion]. Unless it is [], several languages are one too
   speaker_channels: 256  # 0: one speaker
   text_encoder:
     _target_: tts_trainer.models.vits.TextEncoder

@@ -18,12 +18,13 @@ timings: null  # a .json, .srt or .vtt file for the times of the words
 seed: 0
 device: auto
 allow: []  # classes of your own that the voice may name, in full, such as [toy.Hummer]
+strength: null  # of the conditions that you give, such as emotion=happy: 1 is as recorded, and 0 the voice's default
 
 # Options of a family. Null is the voice's own default.
 noise: null  # VITS: variation in the sound. StyleTTS 2: the hiss in the decoder's source
 duration_noise: null  # VITS: variation in the rhythm
 pitch: null  # VITS with a harmonic source: a factor from 0.5 to 2
-reference: null  # StyleTTS 2: a recording whose style to speak in, instead of the speaker's
+reference: null  # StyleTTS 2, or a voice with speaker_embedding: a recording to sound like, instead of a speaker
 alpha: null  # StyleTTS 2: the sampled style's share in the timbre, from 0 to 1
 beta: null  # StyleTTS 2: its share in the prosody
 diffusion_steps: null  # StyleTTS 2: more give more variety

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -101,8 +102,15 @@ def train_settings(config: DictConfig | Mapping[str, Any]) -> TrainConfig:
 def load_task_config(task: str, overrides: Sequence[str]) -> DictConfig:
     """The config of a verb that starts from a voice, and not from a recipe."""
     literals, rest = split_literals(overrides)
-    config = _compose(f"verbs/{task}", rest, literals)
+    conditions = {}
+    if task == "synthesize":  # a voice's conditions are keys too, and only the voice knows them
+        known = [*keys_of(_compose(f"verbs/{task}", [], {})), "progress"]
+        for key, _, value in (override.partition("=") for override in rest):
+            if key.isidentifier() and not get_close_matches(key, known, cutoff=0.85):
+                conditions[key] = None if value == "null" else value
+    config = _compose(f"verbs/{task}", [one for one in rest if one.partition("=")[0] not in conditions], literals)
     with open_dict(config):
+        config.merge_with(escaped(conditions))
         del config["hydra"]
     return config
 

@@ -76,7 +76,8 @@ class CorpusRequest:
     """All that decides what a check makes of a corpus's files.
 
     `tokenizer` and `speakers` are a base voice's: their rows keep their ids, and new ones follow.
-    With a run's packed `record`, known clips keep their order and their split.
+    With a run's packed `record`, known clips keep their order and their split. `add_columns` computes those of
+    `limits.conditions` that follow from the audio.
     """
 
     data: DataSettings
@@ -85,6 +86,7 @@ class CorpusRequest:
     tokenizer: Tokenizer | None = None
     speakers: Sequence[str] = ()
     record: torch.Tensor = field(default_factory=CorpusRecord().pack)
+    add_columns: FurtherCheck = lambda survey: None
 
     def __post_init__(self) -> None:
         data, limits = self.data, self.limits
@@ -195,6 +197,7 @@ class CorpusRequest:
             passages, languages = self._passages(), {self._fresh.language}
         else:
             survey, summary = self._concluded(self._survey(record), report, further_check)
+            self.add_columns(survey)
             assert survey.watched
             watched, languages = survey.watched, {one.language or self._fresh.language for one in survey.utterances}
             unreadable = [finding.audio for finding in survey.findings if finding.code == "unreadable_audio"]
@@ -243,7 +246,9 @@ class CorpusRequest:
 
     def _survey(self, record: CorpusRecord) -> Survey:
         data, limits = self.data, self.limits
-        undecided = self.text if data.path and record == CorpusRecord() else None  # the demo corpus is English
+        data = replace(data, extras=list(dict.fromkeys([*data.extras, *limits.conditions])))
+        is_new = record == CorpusRecord(labels=record.labels)
+        undecided = self.text if data.path and is_new else None  # the demo corpus is English
         if data.path is None:
             data = replace(data, path=str(demo_corpus(data.cache_path)), columns=None, audio_root=None)
             if not limits.multi_speaker and data.speakers is None:

@@ -4,15 +4,15 @@ import json
 import math
 import re
 import zlib
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from tts_trainer.contract import InputLimits
+from tts_trainer.contract import SPEAKER_EMBEDDING, InputLimits
 from tts_trainer.data.check.findings import Findings, Row, quote
 from tts_trainer.data.folder import progress
 from tts_trainer.errors import ConfigError, DataError
@@ -25,8 +25,14 @@ class Array(NamedTuple):
 
     source: str  # a .npy file, or a JSON list
     checksum: int
-    row_shape: tuple[int, ...]  # after the first axis
+    row_shape: tuple[int, ...]  # after the first axis; of a condition's vector, with it
     floating: bool
+
+    @classmethod
+    def of(cls, source: str, is_vector: bool = True) -> "Array":
+        values = _read_array(source)
+        shape = values.shape if is_vector else values.shape[1:]
+        return cls(source, zlib.crc32(values.tobytes()), shape, is_vector or values.dtype.kind == "f")
 
     def load(self) -> np.ndarray:
         try:
@@ -44,33 +50,45 @@ def resolve_extras(rows: Sequence[Row], names: Sequence[str], limits: InputLimit
     for name in names:
         if derived.get(name) or name == "reference" or (name.endswith("_lengths") and name[:-8] in names):
             raise ConfigError(f"data.extras has {name!r}, which this recipe's batches have already. Rename it.")
+        if name == SPEAKER_EMBEDDING and name in limits.conditions:  # computed from the audio, later
+            continue
         usable = [row for row in rows if row.audio and not row.excluded]
         cells = [(row.extras or {}).get(name) or _array_beside(row, name) for row in usable]
         if usable and not any(cells):
+            key = "The list of conditions" if name in limits.conditions else "data.extras"
             raise ConfigError(
-                f"data.extras has {name!r}, but the corpus has no column of that name, and no arrays such as "
+                f"{key} has {name!r}, but the corpus has no column of that name, and no arrays such as "
                 f"{_array_places(usable[0], name)[0]}. In a list without a header, name the column in data.columns."
+                + (" To do without, set model.conditions=[], or in evaluate conditions=[]." * (key != "data.extras"))
             )
-        for row, value in zip(usable, _values(name, usable, cells), strict=True):
+        for row, value in zip(usable, _values(name, usable, cells, name in limits.conditions), strict=True):
             if isinstance(value, ValueError):
                 findings.on_row(row, "bad_extra", f"Its {name} cannot be used. {value}")
             else:
                 row.extras = {**(row.extras or {}), name: value}
 
 
-def label_tables(extras: Iterable[Mapping[str, Any] | None], known: Mapping[str, list[str]]) -> dict[str, list[str]]:
-    """Returns the table of each extra that holds names. Those of `known` keep their ids."""
-    tables = {name: list(labels) for name, labels in known.items()}
-    labels = {(name, value) for one in extras for name, value in (one or {}).items() if isinstance(value, str)}
-    labels -= {(name, label) for name, table in known.items() for label in table}
-    for name, label in sorted(labels):
-        tables.setdefault(name, []).append(label)
+def label_tables(
+    extras: Iterable[Mapping[str, Any] | None], known: Mapping[str, list[str]], conditions: Collection[str] = ()
+) -> dict[str, list[str]]:
+    """Returns the table of each extra that holds names. Those of `known` keep their ids.
+
+    A condition's first name is its default: "neutral", or else the commonest.
+    """
+    tables, counts = dict(known), defaultdict[str, Counter[str]](Counter)
+    for name, value in (item for one in extras for item in (one or {}).items() if isinstance(item[1], str)):
+        counts[name][value] += 1
+    for name, count in sorted(counts.items()):
+        _, _, default = min((label.lower() != "neutral", -clips, label) for label, clips in count.items())
+        first = known.get(name) or ([default] if name in conditions else [])
+        tables[name] = list(dict.fromkeys([*first, *sorted(count)]))
     return tables
 
 
 def extras_checksum(extras: Mapping[str, Any] | None) -> int:
     """Returns a checksum of the values, wherever their files lie. It is 0 without any."""
     values = sorted((name, value[1:] if isinstance(value, Array) else value) for name, value in (extras or {}).items())
+    values = [item for item in values if item[0] != SPEAKER_EMBEDDING]  # it follows from the audio, up to rounding
     return zlib.crc32(ascii(values).encode()) if values else 0
 
 
@@ -88,18 +106,19 @@ def batch_extras(extras: Sequence[Mapping[str, Any]]) -> dict[str, torch.Tensor]
     return tensors
 
 
-def _values(name: str, rows: Sequence[Row], cells: Sequence[str]) -> list[Any]:
-    """Returns a value for each cell, or a ValueError that says what is wrong with it."""
+def _values(name: str, rows: Sequence[Row], cells: Sequence[str], is_condition: bool) -> list[Any]:
+    """Returns a value for each cell, or a ValueError that says what is wrong. A condition's whole numbers are names."""
     filled = [cell for cell in cells if cell]
     values: Sequence[Any] = cells
     if 2 * sum(cell.startswith("[") or cell.lower().endswith(".npy") for cell in filled) > len(filled):
-        values = _arrays(name, rows, cells)
+        values = _arrays(name, rows, cells, is_condition)
     elif 2 * len(numbers := [cell for cell in filled if _number(cell) is not None]) > len(filled):
         whole = all(re.fullmatch(r"[+-]?[0-9]{1,18}", cell) for cell in numbers)
-        values = [
-            ValueError(f"{quote(cell)} is not a number.") if number is None else int(cell) if whole else number
-            for cell, number in zip(cells, map(_number, cells), strict=True)
-        ]
+        if not (whole and is_condition):
+            values = [
+                ValueError(f"{quote(cell)} is not a number.") if number is None else int(cell) if whole else number
+                for cell, number in zip(cells, map(_number, cells), strict=True)
+            ]
     return [value if cell else ValueError("It has no value.") for cell, value in zip(cells, values, strict=True)]
 
 
@@ -111,14 +130,13 @@ def _number(cell: str) -> float | None:
     return number if math.isfinite(number) and abs(number) < 3e38 else None
 
 
-def _arrays(name: str, rows: Sequence[Row], cells: Sequence[str]) -> list[Array | ValueError]:
+def _arrays(name: str, rows: Sequence[Row], cells: Sequence[str], are_vectors: bool) -> list[Array | ValueError]:
     arrays: list[Array | ValueError] = []
     with progress(f"Reading {name}", len(cells)) as advance:
         for row, cell in zip(rows, cells, strict=True):
             source = cell if cell.startswith("[") else str(Path(row.file).parent / cell.replace("\\", "/"))
             try:
-                values = _read_array(source)
-                arrays.append(Array(source, zlib.crc32(values.tobytes()), values.shape[1:], values.dtype.kind == "f"))
+                arrays.append(Array.of(source, are_vectors))
             except ValueError as error:
                 arrays.append(ValueError(f"{quote(source, 200)}: {error}"))
             advance()
@@ -129,7 +147,8 @@ def _arrays(name: str, rows: Sequence[Row], cells: Sequence[str]) -> list[Array 
     def fitted(array: Array) -> Array | ValueError:
         if array.row_shape == usual:
             return array._replace(floating=floating)
-        return ValueError(f"After its first axis its shape is {list(array.row_shape)}, and the others' {list(usual)}.")
+        its = "Its" if are_vectors else "After its first axis its"
+        return ValueError(f"{its} shape is {list(array.row_shape)}, and the others' {list(usual)}.")
 
     return [fitted(array) if isinstance(array, Array) else array for array in arrays]
 

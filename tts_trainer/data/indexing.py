@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from tts_trainer.contract import InputLimits
+from tts_trainer.contract import LANGUAGE, InputLimits
 from tts_trainer.data.cache import Entry, Facts
 from tts_trainer.data.changes import Change, list_changes
 from tts_trainer.data.check.checks import Utterance
@@ -41,7 +41,9 @@ def index_speech(
     utterances, rows = survey.utterances, [RecordedRow.of(utterance) for utterance in survey.utterances]
     order, ids = record.order(rows), {name: number for number, name in enumerate(survey.speakers)}
     columns = [utterance.row.extras or {} for utterance in utterances]
-    labels = label_tables(columns, record.labels)
+    if LANGUAGE in record.labels or len({utterance.language for utterance in utterances}) > 1:
+        columns = [{LANGUAGE: one.language, **own} for one, own in zip(utterances, columns, strict=True)]
+    labels = label_tables(columns, record.labels, {LANGUAGE} - {*data.extras} | {*limits.conditions})
     label_ids = {name: {label: number for number, label in enumerate(table)} for name, table in labels.items()}
     digest = hashlib.sha256(ascii((limits.sample_rate, limits.hop_length, data.loudness, survey.speakers)).encode())
     reader, arrays = BatchReader(survey.cache, limits), survey.folder.packs("arrays")

@@ -11,7 +11,8 @@ from tts_trainer.config.compose import train_settings
 from tts_trainer.data.corpus import Corpus
 from tts_trainer.data.dataset import ClipDataset, Example
 from tts_trainer.engine.startup.corpus import open_corpus
-from tts_trainer.engine.startup.init_from import open_initial
+from tts_trainer.engine.startup.init_from import inherit, open_initial
+from tts_trainer.voice import Voice
 
 
 class CorpusDataModule(LightningDataModule):
@@ -35,10 +36,17 @@ class CorpusDataModule(LightningDataModule):
         return DataLoader(dataset, self.batch_size, num_workers=self.workers, collate_fn=dataset.collate, **order)
 
 
-def load_corpus(config: DictConfig | Mapping[str, Any], *, batch_size: int = 16, workers: int = 0) -> CorpusDataModule:
-    """Checks the corpus of a training config as `check` does, and returns it. Raises DataError where `check` would."""
+def load_corpus(
+    config: DictConfig | Mapping[str, Any], *, voice: Voice | None = None, batch_size: int = 16, workers: int = 0
+) -> CorpusDataModule:
+    """Checks the corpus of a training config as `check` does, and returns it. Raises DataError where `check` would.
+
+    With a `voice`, or else with `init_from`, the batches have that voice's audio settings, conditions and ids.
+    """
     settings, base = train_settings(config), None
-    if settings.init_from:
+    if voice:
+        settings, base = inherit(settings, voice.description), voice.description
+    elif settings.init_from:
         settings, initial = open_initial(settings)
         base = initial.description
     corpus = open_corpus(settings, base, {})

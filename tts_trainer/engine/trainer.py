@@ -39,6 +39,7 @@ from tts_trainer.engine.monitoring.summary import log_length, log_start
 from tts_trainer.engine.monitoring.validation import VALIDATION
 from tts_trainer.engine.startup.autotune import tuned, with_batch, with_step_for
 from tts_trainer.engine.startup.choices import choose
+from tts_trainer.engine.startup.conditions import note_vectors
 from tts_trainer.engine.startup.corpus import latest_change, open_corpus, with_grown_tables
 from tts_trainer.engine.startup.init_from import load_initial, open_initial, open_trusted
 from tts_trainer.engine.startup.setup import build_objective, describe_voice
@@ -171,10 +172,11 @@ def _built_run(
     folder, trainer = RunFolder(config.run_path), config.trainer
     with ExitStack() as stack:
         stack.enter_context(tuned_torch(devices, placement.local_ranks, trainer.deterministic, trainer.tf32))
-        description = describe_voice(config, corpus)
+        description = describe_voice(config, corpus, start.tables, resumes=bool(stored))
         objective = build_objective(config, description)
         fresh = load_initial(objective, start.initial, config) if start.initial else Fresh(**stored.get("fresh", {}))
         objective.note_fresh(fresh)
+        note_vectors(objective.model, corpus)  # a checkpoint's own then replace them
         if not objective.phases():
             raise ConfigError(f"The recipe {config.recipe} has nothing to train here. Does it need another init_from?")
 

@@ -4,6 +4,7 @@ import logging
 import os
 import re
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from urllib.parse import quote
 
@@ -13,6 +14,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from tts_trainer.audio.io import write_pieces
 from tts_trainer.console import quoted
+from tts_trainer.contract import LANGUAGE
 from tts_trainer.data.report.tally import duration, printable
 from tts_trainer.errors import UserError, escape_controls
 from tts_trainer.evaluation.ratings import FIGURES, MEASUREMENTS, shown
@@ -70,12 +72,17 @@ class Card:
             **({"base_model": facts["base_model"]} if "base_model" in facts else {}),
             CARD_KEY: facts,
         }
+        variants = self.voice.description.variants(with_languages=format == "kokoro")
+        own = [name for name, variant in variants.items() if variant.speaker == self.speaker]
+        in_language = (name for name in own if variants[name].conditions.get(LANGUAGE) == self.language)
         body = _TEMPLATES.get_template("card.jinja").render(
             vars(self),
             tokenizer=self.voice.tokenizer.in_language(self.language),
             stock_text=sample_text(self.language),
             audio=sample is not None and (audio.name, quote(os.fsencode(audio.name))),
             origin=origin,
+            variants=list(variants),
+            variant=next(chain(in_language, own), None),
             other_languages=languages[1:],
             headings={name: heading for name, (heading, _) in (FIGURES | MEASUREMENTS).items()} | SCORED,
             format=format,

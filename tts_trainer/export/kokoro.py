@@ -12,7 +12,7 @@ from torch import Tensor
 
 from tts_trainer.errors import UserError
 from tts_trainer.export.styletts2 import GivenNoise, NoisyGraph
-from tts_trainer.export.tracing import TYPICAL_FRAME, Inputs, Weights, export_graph
+from tts_trainer.export.tracing import TYPICAL_FRAME, Inputs, Weights, export_graph, require_plain_inputs
 from tts_trainer.files import atomic_write
 from tts_trainer.install import require_extra
 from tts_trainer.models.kokoro.model import Kokoro, network_digest
@@ -30,12 +30,16 @@ class _Graph(NoisyGraph):
     measure = TYPICAL_FRAME
 
     def __init__(self, voice: Voice) -> None:
-        super().__init__(voice)
+        require_plain_inputs(voice.model, Kokoro)
+        super().__init__(voice, with_languages=True)
         self.free_axes = {"input_ids": {1: "tokens"}, "output": {0: "samples"}}
 
+    def pack(self, speaker: int) -> Tensor:
+        row, offset = self.variant(torch.tensor([speaker]))
+        return self.model.voice_pack(int(row), **offset)
+
     def inputs(self, tokens: Tensor, speaker: int) -> Inputs:
-        style = self.model.voice_pack(speaker)[len(tokens) - 3]
-        return {"input_ids": tokens[None], "style": style, "speed": torch.ones(1)}
+        return {"input_ids": tokens[None], "style": self.pack(speaker)[len(tokens) - 3], "speed": torch.ones(1)}
 
     def forward(self, input_ids: Tensor, style: Tensor, speed: Tensor) -> Tensor:
         with GivenNoise(self.noise):
@@ -49,12 +53,13 @@ def export_kokoro(voice: Voice, folder: Path, texts: Sequence[str] = (), weights
         raise UserError("format=kokoro is for Kokoro. Use format=onnx for StyleTTS 2, or format=piper for VITS.")
     if voice.sample_rate != SAMPLE_RATE:
         raise UserError(f"kokoro-onnx plays at {SAMPLE_RATE} Hz only, and this voice has {voice.sample_rate} Hz.")
+    graph = _Graph(voice)
     if network_digest(voice.model.state_dict()) == voice.model.published_digest:
         logger.info("Only the styles differ from the published Kokoro, which plays them.")
         (folder / MODEL_FILE).unlink(missing_ok=True)  # an earlier export's would not suit these styles
         difference = None
     else:
-        serialized, difference, _ = export_graph(_Graph(voice), voice, texts, weights)
+        serialized, difference, _ = export_graph(graph, voice, texts, weights)
         rows = {symbol: row for row, symbol in enumerate(voice.tokenizer.symbols)}
         vocabulary = {symbol: row for symbol, row in rows.items() if symbol not in voice.tokenizer.reserved}
         model = require_extra("onnx", "onnx").load_from_string(serialized)
@@ -62,7 +67,7 @@ def export_kokoro(voice: Voice, folder: Path, texts: Sequence[str] = (), weights
         with atomic_write(folder / MODEL_FILE) as file:
             file.write(model.SerializeToString())
     with atomic_write(folder / PACKS_FILE) as file, zipfile.ZipFile(file, "w") as archive:
-        for row, name in enumerate(voice.speakers):  # `np.savez` would take a speaker named "file" for its own argument
+        for row, name in enumerate(graph.speakers):  # `np.savez` would take a speaker named "file" for its own argument
             with archive.open(f"{name}.npy", "w") as entry:
-                np.save(entry, voice.model.voice_pack(row).cpu().float().numpy())
+                np.save(entry, graph.pack(row).numpy())
     return difference

@@ -14,7 +14,16 @@ from torch import Tensor
 
 from tts_trainer.errors import UserError, escape_controls
 from tts_trainer.export.texts import agreement_with_piper
-from tts_trainer.export.tracing import SAMPLES, SPECTRA, Graph, Inputs, SpeltOut, Weights, export_graph
+from tts_trainer.export.tracing import (
+    SAMPLES,
+    SPECTRA,
+    Graph,
+    Inputs,
+    SpeltOut,
+    Weights,
+    export_graph,
+    require_plain_inputs,
+)
 from tts_trainer.files import atomic_write, write_text
 from tts_trainer.models.vits import Vits
 from tts_trainer.text import espeak
@@ -36,13 +45,14 @@ class VitsGraph(Graph):
     free_axes = _FREE_AXES
 
     def __init__(self, voice: Voice) -> None:
+        require_plain_inputs(voice.model, Vits)
         super().__init__(voice)
-        self.pitch, self.has_several = voice.description.synthesis.get("pitch") or 1.0, len(voice.speakers) > 1
+        self.pitch, self.has_several = voice.description.synthesis.get("pitch") or 1.0, len(self.speakers) > 1
         self.measure = SPECTRA if getattr(self.model, "source", None) else SAMPLES
 
     def forward(self, tokens: Tensor, lengths: Tensor, scales: Tensor, speaker: Tensor | None = None) -> Tensor:
-        speaker = torch.zeros(1, dtype=torch.long) if speaker is None else speaker
-        options = {} if self.pitch == 1 else {"pitch": self.pitch}  # a subclass's forward may lack it
+        speaker, offset = self.variant(torch.zeros(1, dtype=torch.long) if speaker is None else speaker)
+        options = offset | ({} if self.pitch == 1 else {"pitch": self.pitch})  # a subclass's forward may lack it
         with SpeltOut():
             return self.model(tokens, lengths, speaker, scales[0], scales[2], scales[1], **options).waves[:, None]
 
@@ -78,7 +88,7 @@ def export_piper(
 
 
 def _config(voice: Voice, name: str, size: int) -> dict[str, Any]:
-    tokenizer, options, speakers = voice.tokenizer, voice.description.synthesis, voice.speakers
+    tokenizer, options, speakers = voice.tokenizer, voice.description.synthesis, voice.description.variants()
     rows = {symbol: row for row, symbol in enumerate(tokenizer.symbols)}
     ids = {symbol: [row] for symbol, row in rows.items() if len(symbol) == 1 or symbol in tokenizer.clusters}
     for symbol, replacements in tokenizer.phoneme_map.items():  # as ids, since piper-tts ignores phoneme_map

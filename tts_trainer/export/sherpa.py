@@ -120,10 +120,10 @@ def export_sherpa(
         raise UserError(
             "sherpa-onnx takes one character for a symbol, and this voice has longer ones. Use format=voice."
         )
-    onnx = require_extra("onnx", "sherpa")
+    onnx, graph = require_extra("onnx", "sherpa"), VitsGraph(voice)
     lexicon = lexicon_of(tokenizer, texts if corpus_words else ()) if tokenizer.frontend == "espeak" else None
     retokenize = _Retokenize(tokenizer, _respellings(tokenizer, texts) if tokenizer.frontend == "espeak" else {})
-    traced = export_graph(VitsGraph(voice), voice, texts, weights)
+    traced = export_graph(graph, voice, texts, weights)
     model = _preceded(traced.serialized, retokenize)
     onnx.helper.set_model_props(model, {key: str(value) for key, value in _metadata(voice).items()})
     with atomic_write(folder / "model.onnx") as file:
@@ -207,7 +207,7 @@ def _metadata(voice: Voice) -> dict[str, object]:
         "comment": "piper",  # which chooses the graph's inputs
         "language": tokenizer.language,
         "sample_rate": voice.sample_rate,
-        "n_speakers": len(voice.speakers),
+        "n_speakers": len(voice.description.variants()),
     }
     if tokenizer.frontend != "espeak":
         return metadata | {"frontend": "characters"}

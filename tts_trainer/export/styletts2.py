@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from tts_trainer.errors import UserError
-from tts_trainer.export.tracing import SPECTRA, Graph, Inputs, SpeltOut, Weights, export_graph
+from tts_trainer.export.tracing import SPECTRA, Graph, Inputs, SpeltOut, Weights, export_graph, require_plain_inputs
 from tts_trainer.files import atomic_write, write_text
 from tts_trainer.models.styletts2.model import DEFAULT_STEPS, StyleTts2
 from tts_trainer.models.styletts2.synthesizer import TrainingStage
@@ -46,21 +46,23 @@ class NoisyGraph(Graph):
     allows_for_rounding = True  # iSTFTNet reads the source's angles, which jump at half a turn
     noise: Tensor
 
-    def __init__(self, voice: Voice) -> None:
-        super().__init__(voice)
+    def __init__(self, voice: Voice, with_languages: bool = False) -> None:
+        super().__init__(voice, with_languages)
         self.options = check_options(self.model, voice.description.synthesis)
         self.hiss = self.options.get("noise", 1.0)
         self.register_buffer("noise", torch.randn(NOISE_SAMPLES, generator=torch.Generator().manual_seed(0)))
 
     def original(self, tokens: Tensor, speaker: int) -> Tensor:
+        row, offset = self.variant(torch.tensor([speaker]))
         with GivenNoise(self.noise):
-            return self.model.synthesize(tokens, speaker, **self.options)
+            return self.model.synthesize(tokens, int(row), **self.options, **offset)
 
 
 class _Graph(NoisyGraph):
     measure = SPECTRA
 
     def __init__(self, voice: Voice) -> None:
+        require_plain_inputs(voice.model, StyleTts2)
         super().__init__(voice)
         self.free_axes = {"tokens": {0: "tokens"}, "noise": {0: "draws"}, "output": {0: "samples"}}
         self.shares = self.model.style_shares(self.options.get("alpha"), self.options.get("beta"), has_reference=False)
@@ -71,7 +73,7 @@ class _Graph(NoisyGraph):
         return {"tokens": tokens, "speaker": torch.tensor([speaker]), "scales": scales, "noise": self.noise}
 
     def forward(self, tokens: Tensor, speaker: Tensor, scales: Tensor, noise: Tensor) -> Tensor:
-        model = self.model
+        model, (speaker, offset) = self.model, self.variant(speaker)
         with GivenNoise(noise):
             text, style = model.embed_text(tokens), model.speaker_styles(speaker)
             if self.samples_styles:
@@ -80,7 +82,7 @@ class _Graph(NoisyGraph):
                     draws, text._replace(reference=style), self.options.get("guidance", 1.0)
                 )
                 style = style + (sampled - style) * scales[1:].repeat_interleave(model.predictor.style_width)
-            return model.speak_embedded(tokens, text, style, scales[0], self.hiss)
+            return model.speak_embedded(tokens, text, style + offset.get("offset", 0.0), scales[0], self.hiss)
 
 
 def export_styletts2(voice: Voice, path: Path, texts: Sequence[str] = (), weights: Weights = "fp32") -> float:
@@ -97,7 +99,7 @@ def export_styletts2(voice: Voice, path: Path, texts: Sequence[str] = (), weight
         "sample_rate": voice.sample_rate,
         "tokenizer": voice.description.tokenizer,
         "max_tokens": voice.model.max_tokens,
-        "speakers": voice.speakers,
+        "speakers": graph.speakers,
         "scales": {"speed": 1.0, "alpha": graph.shares[0], "beta": graph.shares[1]},
     }
     with atomic_write(path) as file:

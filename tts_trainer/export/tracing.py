@@ -15,11 +15,13 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from tts_trainer.audio.spectra import Magnitudes
-from tts_trainer.errors import TrainerError
+from tts_trainer.build import parameters_of
+from tts_trainer.contract import LANGUAGE, SpeechModel
+from tts_trainer.errors import TrainerError, UserError
 from tts_trainer.evaluation.acoustics import compare
 from tts_trainer.export.texts import trial_tokens
 from tts_trainer.install import require_extra
-from tts_trainer.voice import Voice
+from tts_trainer.voice import Voice, synthesis_options
 
 logger = logging.getLogger(__name__)
 
@@ -104,17 +106,45 @@ class Traced(NamedTuple):
     full_size: int  # in bytes, likewise
 
 
+def require_plain_inputs(model: SpeechModel, family: type[SpeechModel]) -> None:
+    """A runtime gives a graph only what the family's own class takes, so a subclass must need nothing else."""
+    own, usual = (synthesis_options(kind) | parameters_of(kind, "forward") for kind in (type(model), family))
+    if added := [name for name in own if name not in usual]:
+        raise UserError(
+            f"{type(model).__name__} takes {', '.join(added)}, for which this format has no input. Use format=voice. "
+            "A column in model.conditions can be exported, as a speaker for each of its names."
+        )
+
+
 class Graph(nn.Module):
-    """A copy of a voice's model, whose `forward` takes what a runtime gives it."""
+    """A copy of a voice's model, whose `forward` takes what a runtime gives it.
+
+    A runtime has no input for a condition, so its `speakers` are the voice's variants, in the voice's language.
+    """
 
     opset: int
     free_axes: Mapping[str, Mapping[int, str]]
     measure: Measure
     allows_for_rounding = False  # whether twice the model's own error in float32 is added to the tolerance
+    rows: Tensor  # [speakers], in the model's table
+    offsets: Tensor | None  # [speakers, width], if the voice has conditions
 
-    def __init__(self, voice: Voice) -> None:
+    def __init__(self, voice: Voice, with_languages: bool = False) -> None:
         super().__init__()
         self.model: Any = copy.deepcopy(voice.model).cpu().float()
+        variants, learnt = voice.description.variants(with_languages), voice.description.named_conditions
+        language = {LANGUAGE: voice.tokenizer.language} if voice.tokenizer.language in learnt.get(LANGUAGE, ()) else {}
+        self.speakers, rows, offsets = list(variants), [], []
+        for speaker, conditions in variants.values():
+            rows.append(voice.speaker_id(speaker))
+            offsets.append(voice.offset(rows[-1], **language | conditions))
+        tensors = [offset.cpu().float() for offset in offsets if isinstance(offset, Tensor)]
+        self.register_buffer("rows", torch.tensor(rows))
+        self.register_buffer("offsets", torch.cat(tensors) if tensors else None)
+
+    def variant(self, speaker: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
+        """Returns the model's speaker [1] and its further options, for one of the graph's `speakers`."""
+        return (speaker, {}) if self.offsets is None else (self.rows[speaker], {"offset": self.offsets[speaker]})
 
     def inputs(self, tokens: Tensor, speaker: int) -> Inputs:
         """Returns the arguments of `forward` for a sentence, by their names in the graph."""
@@ -136,7 +166,7 @@ def export_graph(graph: Graph, voice: Voice, texts: Sequence[str], weights: Weig
     smaller = _narrowed(full, weights)
     runs, distortions, stretches = (_runner(full), _runner(smaller)), [], []
     for index, tokens in enumerate(trial_tokens(voice, texts)):
-        exact, rounded = (run(graph.inputs(torch.tensor(tokens), index % len(voice.speakers))) for run in runs)
+        exact, rounded = (run(graph.inputs(torch.tensor(tokens), index % len(graph.speakers))) for run in runs)
         if not np.isfinite(rounded).all():
             raise TrainerError(f"With weights={weights} this voice gives non-finite samples. Use weights=fp32.")
         distortions.append(compare(rounded, exact, voice.sample_rate).cepstral_db)
@@ -161,7 +191,7 @@ def _largest_difference(graph: Graph, voice: Voice, serialized: bytes) -> float:
     for index, count in enumerate(SYMBOL_COUNTS):
         sentence = [symbols[row] for row in rng.integers(len(symbols), size=count)]
         tokens = torch.tensor(tokenizer.ids([sentence])[: voice.model.max_tokens])
-        speaker = (-1 - index) % len(voice.speakers)
+        speaker = (-1 - index) % len(graph.speakers)
         expected, actual = graph.original(tokens, speaker).numpy(), run(graph.inputs(tokens, speaker))
         difference = graph.measure.distance(expected, actual) if expected.shape == actual.shape else np.inf
         allowed = graph.measure.tolerance

@@ -3,6 +3,7 @@
 import json
 import logging
 from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,12 @@ import torch
 from torch import Tensor, nn
 
 from tts_trainer.config.settings import TrainConfig
-from tts_trainer.contract import Objective
+from tts_trainer.contract import SPEAKER_EMBEDDING, Objective
 from tts_trainer.data.changes import describe_changes
 from tts_trainer.data.corpus import REPORT_NAME, Corpus, CorpusRequest
 from tts_trainer.data.record import CorpusRecord
-from tts_trainer.engine.startup.init_from import has_more_rows, inherited_tables
+from tts_trainer.engine.startup.conditions import embed_speakers
+from tts_trainer.engine.startup.init_from import has_more_rows, inherited_tables, with_stored_rows
 from tts_trainer.engine.startup.setup import input_limits
 from tts_trainer.errors import DataError
 from tts_trainer.evaluation.strangers import find_second_voices
@@ -51,8 +53,9 @@ def open_corpus(
 
 
 def corpus_request(config: TrainConfig, base: VoiceDescription | None, stored: Mapping[str, Any]) -> CorpusRequest:
-    limits, record = input_limits(config), _stored_record(config, stored)
-    return CorpusRequest(config.data, config.text, limits, **inherited_tables(base, limits), record=record)
+    limits, record = input_limits(config), _stored_record(config, stored, base)
+    request = CorpusRequest(config.data, config.text, limits, **inherited_tables(base, limits), record=record)
+    return replace(request, add_columns=embed_speakers) if SPEAKER_EMBEDDING in limits.conditions else request
 
 
 def latest_change(run: Path, step: int) -> int:
@@ -85,13 +88,12 @@ def with_grown_tables(stored: Mapping[str, Any], objective: Objective) -> dict[s
 def _extended(stored: Any, table: Tensor, zeros: bool = False) -> Any:
     if not has_more_rows(table, stored):
         return stored
-    rows = table[len(stored) :].detach().to(stored)
-    return torch.cat([stored, torch.zeros_like(rows) if zeros else rows])
+    return with_stored_rows(torch.zeros_like(table) if zeros else table, stored)
 
 
-def _stored_record(config: TrainConfig, stored: Mapping[str, Any]) -> Tensor:
+def _stored_record(config: TrainConfig, stored: Mapping[str, Any], base: VoiceDescription | None) -> Tensor:
     if not stored:
-        return CorpusRecord().pack()
+        return CorpusRecord(labels=base.labels | base.named_conditions if base else {}).pack()
     if stored["corpus_record"] is not None:
         return stored["corpus_record"]
     return CorpusRecord.from_report(config.run_path / REPORT_NAME, stored["config"]["data"]["encoding"]).pack()

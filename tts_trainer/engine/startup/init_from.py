@@ -6,24 +6,25 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import reduce
+from operator import ge
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 from torch.nn.utils.parametrize import type_before_parametrizations
 
-from tts_trainer.build import NETWORK_PACKAGES, TARGET, import_class, parameter_names, targets_in, trusted_resolver
+from tts_trainer.build import NETWORK_PACKAGES, TARGET, import_class, parameters_of, targets_in, trusted_resolver
 from tts_trainer.config.compose import find_recipes, load_config, to_plain
 from tts_trainer.config.origin import differing
 from tts_trainer.config.resolve import ABSENT, are_sections, overlay
 from tts_trainer.config.settings import TrainConfig
-from tts_trainer.contract import Fresh, InputLimits, Objective, SpeechModel
+from tts_trainer.contract import Fresh, InputLimits, Objective
 from tts_trainer.engine.step.optim import Timeline
 from tts_trainer.errors import ConfigError
+from tts_trainer.nn.conditions import SpeakerTable
 from tts_trainer.nn.layers import SymbolLogits
 from tts_trainer.published import open_voice
 from tts_trainer.text.tokenizer import Tokenizer
-from tts_trainer.voice_files import MODEL_PREFIX, StoredVoice, VoiceDescription
+from tts_trainer.voice_files import MODEL_PREFIX, StoredVoice, VoiceDescription, model_class
 
 logger = logging.getLogger(__name__)
 Spec = Mapping[str, Any]
@@ -62,7 +63,10 @@ def inherit(config: TrainConfig, base: VoiceDescription) -> TrainConfig:
     replaces = getattr(import_class(str(config.objective.get(TARGET))), "replaces", ())
     usual = {name: part for name, part in _as_the_recipe_has_it(config).items() if name not in replaces}
     merged = _merged(base.model, config.model, usual)
-    model = _model_class(merged).adapt_inherited_config(merged, config.model)
+    model = model_class(merged).adapt_inherited_config(merged, config.model)
+    if base.conditions or "conditions" in config.model:
+        asked = config.model.get("conditions")
+        model["conditions"] = (list(base.conditions) or None) if asked is None else asked
     text = replace(config.text, convention=base.tokenizer["convention"])  # the corpus check settles what is `auto`
     audio = {**base.audio, "sample_rate": config.init_sample_rate or base.audio["sample_rate"]}
     return replace(config, size=None, model=model, audio=audio, text=text)
@@ -72,7 +76,7 @@ def inherited_tables(base: VoiceDescription | None, limits: InputLimits) -> dict
     """For the corpus check, so that the rows of the voice's tables keep their ids."""
     if base is None:
         return {}
-    kept = limits.multi_speaker and _model_class(base.model).has_speaker_table(base.model)
+    kept = limits.multi_speaker and model_class(base.model).has_speaker_table(base.model)
     speakers: Sequence[str] = base.speakers if kept else ()
     return {"tokenizer": Tokenizer.from_dict(base.tokenizer), "speakers": speakers}
 
@@ -103,7 +107,8 @@ def load_initial_weights(objective: Objective, weights: Mapping[str, Tensor], so
 
     loaded_networks = set(map(_network, shared))
     extended = (f"{name}.*" for name, part in objective.model.named_modules(prefix="model") if _is_users(part))
-    optional = [*objective.optional_weights(), *extended]
+    conditions = (f"{name}.*_*" for name, part in objective.named_modules() if isinstance(part, SpeakerTable))
+    optional = [*objective.optional_weights(), *extended, *conditions]
     required = [key for key in fresh if not any(fnmatchcase(key, pattern) for pattern in optional)]
     faults = [
         *(
@@ -120,7 +125,7 @@ def load_initial_weights(objective: Objective, weights: Mapping[str, Tensor], so
             "Use the recipe, size and parts that it was trained with."
         )
 
-    rows = {key: torch.cat([weights[key].to(own[key]), own[key][len(weights[key]) :]]) for key in grown}
+    rows = {key: with_stored_rows(own[key], weights[key].to(own[key])) for key in grown}
     objective.load_state_dict({**own, **{key: weights[key] for key in shared}, **rows})
     logger.info("Loaded from %s: %s", source, _tally(shared))
     for key in grown:
@@ -167,7 +172,7 @@ def _merged(stored: Spec, own: Spec, usual: Spec) -> dict[str, Any]:
             return None if _is_subclass(new, old) else True
         part, _, name = key.rpartition(".")
         base, kind = (_at(spec, f"{part}.{TARGET}") for spec in (stored, own))
-        if ABSENT not in (base, kind) and base != kind and name not in parameter_names(import_class(base)):
+        if ABSENT not in (base, kind) and base != kind and name not in parameters_of(import_class(base)):
             return True  # only the subclass takes it
         default = _at(usual, key)
         if are_sections(new) and old is ABSENT and default is not ABSENT:
@@ -191,12 +196,6 @@ def _is_subclass(own: Spec, stored: Spec) -> bool:
     return TARGET in stored and issubclass(import_class(own[TARGET]), import_class(stored[TARGET]))
 
 
-def _model_class(spec: Spec) -> type[SpeechModel]:
-    if not issubclass(kind := import_class(str(spec.get(TARGET))), SpeechModel):
-        raise ConfigError("model._target_ must name a subclass of tts_trainer.contract.SpeechModel.")
-    return kind
-
-
 def _without_misfits(
     objective: Objective, own: Mapping[str, Tensor], weights: Mapping[str, Tensor]
 ) -> Mapping[str, Tensor]:
@@ -216,9 +215,17 @@ def _is_users(part: nn.Module) -> bool:
 
 
 def has_more_rows(table: Tensor, stored: object) -> bool:
-    if not isinstance(stored, Tensor) or not stored.ndim == table.ndim > 0:
+    """A table has its rows along the first axis. One of pairs, with three axes, has them along the first two."""
+    if not isinstance(stored, Tensor) or stored.ndim != table.ndim or stored.shape == table.shape:
         return False
-    return table.shape[1:] == stored.shape[1:] and len(table) > len(stored)
+    axes = 2 if table.ndim == 3 else 1
+    return table.shape[axes:] == stored.shape[axes:] and all(map(ge, table.shape, stored.shape))
+
+
+def with_stored_rows(table: Tensor, stored: Tensor) -> Tensor:
+    result = table.detach().to(stored, copy=True)
+    result[tuple(map(slice, stored.shape))] = stored
+    return result
 
 
 def _network(key: str) -> str:

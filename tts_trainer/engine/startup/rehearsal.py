@@ -18,7 +18,7 @@ from tts_trainer.data.plan import Shard, Step
 from tts_trainer.engine.devices.group import Group
 from tts_trainer.engine.devices.hardware import PeakMemory
 from tts_trainer.engine.launch.faults import GIB, is_out_of_memory, memory_report
-from tts_trainer.engine.monitoring.samples import speak_samples
+from tts_trainer.engine.monitoring.samples import sampled_variants, speak_samples
 from tts_trainer.engine.monitoring.validation import Validator
 from tts_trainer.engine.state.budget import Pace
 from tts_trainer.engine.state.run import Run
@@ -167,9 +167,9 @@ def _try_validation(trial: Run) -> float:
 
 
 def _try_samples(trial: Run) -> float:
-    speakers, began = min(trial.config.log.sample_speakers, len(trial.own_speakers)), time.monotonic()
+    speakers, began = len(sampled_variants(trial)), time.monotonic()
     with log_levels({"tts_trainer.models": logging.ERROR}):  # a warning about these weights would only mislead
-        speak_samples(trial, min(1, speakers), texts=1)
+        speak_samples(trial, most=1)
     return speakers * len(trial.corpus.sample_texts) * (time.monotonic() - began)
 
 

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 from torch.optim.lr_scheduler import LRScheduler, ReduceLROnPlateau
 
-from tts_trainer.build import parameter_names
+from tts_trainer.build import parameters_of
 from tts_trainer.config.settings import OptimizerSettings, ScheduleSettings
 from tts_trainer.contract import Objective, Phase
 from tts_trainer.errors import ConfigError, suggest
@@ -273,7 +273,7 @@ def _construct(
     groups: list[dict[str, Any]], settings: OptimizerSettings, kind: Any, options: Mapping[str, Any]
 ) -> tuple[Optimizer, dict[str, Any]]:
     """Returns the optimiser and its arguments: those of the common settings that it takes, and all the `options`."""
-    taken = parameter_names(kind)
+    taken = parameters_of(kind)
     arguments = {key: getattr(settings, key) for key in TUNED if key in taken}
     if kind is torch.optim.AdamW:
         arguments["fused"] = all(item.device.type in ("cpu", "cuda") for group in groups for item in group["params"])

@@ -28,6 +28,7 @@ class Clip(NamedTuple):
     mel: Tensor  # [bands, mel frames]
     pitch: Tensor  # [1, mel frames]
     energy: Tensor  # [1, mel frames]
+    extras: dict[str, Tensor]  # [1, ...], for the conditions
 
 
 def clips_of(batch: Batch, features: MelFeatures) -> Iterator[Clip]:
@@ -38,7 +39,8 @@ def clips_of(batch: Batch, features: MelFeatures) -> Iterator[Clip]:
         energy = log_energy(mel)
         pitch = bridge_pitch(batch.extras["pitch"][item, None, : mel.shape[2]], energy)
         smooth = F.avg_pool1d(energy, 3, stride=1, padding=1, count_include_pad=False)  # as a predicted one is
-        yield Clip(batch.tokens[item, :tokens], batch.speakers[item, None], wave, mel[0], pitch, smooth)
+        extras = {name: values[item, None] for name, values in batch.extras.items()}
+        yield Clip(batch.tokens[item, :tokens], batch.speakers[item, None], wave, mel[0], pitch, smooth, extras)
 
 
 class Mosaic(NamedTuple):

@@ -15,6 +15,7 @@ from tts_trainer.models.styletts2.encoders import TextEncoder
 from tts_trainer.models.styletts2.plbert import PlBert
 from tts_trainer.models.styletts2.predictor import ProsodyPredictor
 from tts_trainer.models.styletts2.synthesizer import Synthesizer, TrainingStage
+from tts_trainer.nn.conditions import Conditions, Offset, SpeakerTable
 from tts_trainer.precision import full_precision
 
 SHARED_PARTS = ("text_encoder", "plbert", "predictor", "decoder")  # with the config of `StyleTts2`
@@ -40,6 +41,7 @@ class Kokoro(Synthesizer):
         speaker_table: bool = True,
         by_length: bool = False,
         published_digest: str | None = None,
+        conditions: Conditions | None = None,
     ) -> None:
         super().__init__()
         self.audio, self.frame_samples, self.max_tokens = audio, 2 * audio.hop_length, plbert.max_tokens
@@ -51,8 +53,10 @@ class Kokoro(Synthesizer):
         self.decoder = decoder
         self.register_buffer("stage_reached", torch.tensor(int(TrainingStage.NONE)))
         width = 2 * predictor.style_width
-        self.speaker_styles = _table(speaker_count, width, frozen=False) if speaker_table else None
-        self.length_styles = _table(speaker_count, (self.max_tokens - 2) * width, frozen=True) if by_length else None
+        styles, packs = torch.zeros(speaker_count, width), (speaker_count, (self.max_tokens - 2) * width)
+        table = SpeakerTable(speaker_count, width, conditions, pairs=True, _weight=styles)
+        self.speaker_styles = table if speaker_table else None
+        self.length_styles = nn.Embedding.from_pretrained(torch.zeros(packs), freeze=True) if by_length else None
 
     @classmethod
     def has_speaker_table(cls, config: Mapping[str, Any]) -> bool:
@@ -72,23 +76,27 @@ class Kokoro(Synthesizer):
         shared = {name: inherited[name] for name in SHARED_PARTS}
         return {**own, **shared, **encoders, "diffusion": diffusion, "bridged_pitch": True}
 
-    def synthesize(self, tokens: Tensor, speaker: int, *, speed: float = 1.0, noise: float = 1.0) -> Tensor:
+    def synthesize(
+        self, tokens: Tensor, speaker: int, *, speed: float = 1.0, noise: float = 1.0, offset: Offset = 0.0
+    ) -> Tensor:
         """Speaks in the speaker's style for a text of this length. `noise` scales the hiss in the decoder's source."""
-        return self.speak(tokens, self.voice_pack(speaker)[max(0, len(tokens) - 3), 0], speed, noise)
+        return self.speak(tokens, self.voice_pack(speaker, offset)[max(0, len(tokens) - 3), 0], speed, noise)
 
     def timed_passage(
         self, sentences: Iterable[Tensor], speaker: int, **options: Any
     ) -> Iterator[tuple[Tensor, Tensor]]:
-        pack, speed, noise = self.voice_pack(speaker), options.get("speed", 1.0), options.get("noise", 1.0)
+        pack = self.voice_pack(speaker, options.get("offset", 0.0))
+        speed, noise = options.get("speed", 1.0), options.get("noise", 1.0)
         for tokens in sentences:
             yield self.speak_paced(tokens, self.embed_text(tokens), pack[max(0, len(tokens) - 3)], speed, noise)
 
-    def voice_pack(self, speaker: int) -> Tensor:
+    def voice_pack(self, speaker: int, offset: Offset = 0.0) -> Tensor:
         """Returns the styles [max_tokens - 2, 1, 2 * style_width] for texts of 1, 2, ... symbols."""
-        style = None if self.speaker_styles is None else self.speaker_styles.weight[speaker]
+        table = self.speaker_styles
+        style = None if table is None else table(torch.tensor([speaker], device=table.weight.device))
         if style is None or not style.any():
             style = self.common_style()
-        pack = style.expand(self.max_tokens - 2, 1, -1)
+        pack = (style + offset).expand(self.max_tokens - 2, 1, -1)
         return pack if self.length_styles is None else pack + self.length_styles.weight[speaker].view_as(pack)
 
     @torch.no_grad()
@@ -120,7 +128,3 @@ def network_digest(weights: Mapping[str, Tensor]) -> str:
         if not name.startswith(STYLE_TABLES):
             digest.update(weights[name].detach().to("cpu", torch.float32).contiguous().reshape(-1).numpy().data)
     return digest.hexdigest()[:32]
-
-
-def _table(rows: int, width: int, frozen: bool) -> nn.Embedding:
-    return nn.Embedding.from_pretrained(torch.zeros(rows, width), freeze=frozen)

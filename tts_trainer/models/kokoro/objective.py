@@ -80,7 +80,7 @@ class KokoroObjective(Objective):
             raise ValueError(f"pieces times piece_frames, and window_frames, must be at least {2 * self.min_frames}")
         self.min_frames = max(self.min_frames, piece_frames)
         self.register_buffer("common", torch.zeros(2, model.predictor.style_width))
-        self._before_step = torch.zeros(0)
+        self._before_step: list[Tensor] = []
         recompute_activations(model, recompute)
         self._phases = schedule(phases, phase_optimizers, [*(p for g in self.parameter_groups().values() for p in g)])
 
@@ -118,7 +118,7 @@ class KokoroObjective(Objective):
         if phase == self._phases[0].name:
             self.aligner.restart(self.model.text_encoder)
             self.common.copy_(self.model.common_style().view_as(self.common))
-            styles = self._style_table()
+            styles = self._style_tables()[0]
             styles += ~styles.flatten(1).any(1)[:, None, None] * self.common  # a new speaker's is zero
 
     def enter_phase(self, phase: str) -> None:
@@ -126,15 +126,15 @@ class KokoroObjective(Objective):
             module.training = not isinstance(module, nn.Dropout)
 
     def before_step(self, phase: str) -> None:
-        self._before_step = self._style_table().detach().clone()
+        self._before_step = [styles.detach().clone() for styles in self._style_tables()]
 
     @torch.no_grad()
     def after_pass(self, name: str, statistics: Mapping[str, Any]) -> None:
         if name == "aligner":
             self.aligner.fit(statistics)
         # Undo a style's move along the common one. The networks never saw that vary, and it ruins the sound.
-        styles = self._style_table()
-        styles -= self._multiples(styles - self._before_step) * self.common
+        for styles, before in zip(self._style_tables(), self._before_step, strict=True):
+            styles -= self._multiples(styles - before) * self.common
 
     @torch.no_grad()
     def aligner_statistics(self, batch: Batch, context: ShardContext, generated: bool) -> Losses:
@@ -199,14 +199,17 @@ class KokoroObjective(Objective):
 
     def _style(self, clip: Clip) -> Tensor:
         """Returns the speaker's style [1, 2 * style_width], with no gradient along the common one."""
-        style = self._style_table()[clip.speaker]
+        table = self.model.speaker_styles
+        assert table is not None
+        style = table(clip.speaker, table.offsets(clip.speaker, clip.extras)).view(-1, *self.common.shape)
         style = (style - self._multiples(style - style.detach()) * self.common).flatten(1)
         if self.model.length_styles is None:
             return style
         return style + self.model.length_styles(clip.speaker).view(-1, style.shape[1])[max(0, len(clip.tokens) - 3)]
 
-    def _style_table(self) -> Tensor:
-        return self.model.get_parameter("speaker_styles.weight").view(-1, *self.common.shape)
+    def _style_tables(self) -> list[Tensor]:
+        """Returns the speakers' styles, and then the conditions' offsets, as [rows, 2, style_width]."""
+        return [item.view(-1, *self.common.shape) for item in self.model.get_submodule("speaker_styles").parameters()]
 
     def _multiples(self, styles: Tensor) -> Tensor:
         return (styles * self.common).sum(2, keepdim=True) / self.common.square().sum(1, keepdim=True).clamp(min=1e-6)

@@ -26,6 +26,7 @@ from tts_trainer.models.styletts2.features import MelFeatures
 from tts_trainer.models.styletts2.plbert import PlBert
 from tts_trainer.models.styletts2.predictor import ProsodyPredictor
 from tts_trainer.models.styletts2.synthesizer import Synthesizer, TrainingStage
+from tts_trainer.nn.conditions import Conditions, Offset, SpeakerTable
 
 logger = logging.getLogger(__name__)
 
@@ -56,6 +57,7 @@ class StyleTts2(Synthesizer):
         decoder: Decoder,
         diffusion: StyleDiffusion,
         bridged_pitch: bool = False,
+        conditions: Conditions | None = None,
     ) -> None:
         super().__init__()
         denoiser = diffusion.denoiser
@@ -80,7 +82,7 @@ class StyleTts2(Synthesizer):
         self.decoder = decoder
         self.diffusion = diffusion
         self.register_buffer("stage_reached", torch.tensor(int(TrainingStage.NONE)))
-        self.speaker_styles = nn.Embedding(speaker_count, 2 * predictor.style_width)  # learns the mean of their clips
+        self.speaker_styles = SpeakerTable(speaker_count, 2 * predictor.style_width, conditions)  # their clips' mean
         nn.init.zeros_(self.speaker_styles.weight)
 
     @classmethod
@@ -119,14 +121,17 @@ class StyleTts2(Synthesizer):
         diffusion_steps: int = DEFAULT_STEPS,
         guidance: float = 1.0,
         carry: float = DEFAULT_CARRY,
+        offset: Offset = 0.0,
     ) -> Iterator[Tensor]:
         """Speaks in the style of the recording `reference` [samples], or else in the speaker's.
 
         A style is sampled for each sentence, and `carry` of it is replaced by the previous sentence's. `alpha` and
         `beta` are its shares in the timbre and in the prosody, against the reference's. They default to 0.3 and 0.7,
         or to 1 for a voice of one speaker with no reference. `noise` scales the hiss in the decoder's source.
+        The conditions' `offset` is added last, since diffusion learns the styles without it.
         """
-        for styled in self._styled(sentences, speaker, reference, alpha, beta, diffusion_steps, guidance, carry):
+        options = reference, alpha, beta, diffusion_steps, guidance, carry, offset
+        for styled in self._styled(sentences, speaker, *options):
             yield self.speak_embedded(*styled, speed, noise)
 
     def timed_passage(
@@ -146,6 +151,7 @@ class StyleTts2(Synthesizer):
         diffusion_steps: int = DEFAULT_STEPS,
         guidance: float = 1.0,
         carry: float = DEFAULT_CARRY,
+        offset: Offset = 0.0,
     ) -> Iterator[tuple[Tensor, Condition, Tensor]]:
         """Yields each sentence's tokens, PL-BERT embeddings and style."""
         _require_share("carry", carry)
@@ -157,7 +163,7 @@ class StyleTts2(Synthesizer):
                 draws = self.diffusion.draw_noise(diffusion_steps, 1)
                 sampled = self.diffusion.sample(draws, text._replace(reference=anchor), guidance)
                 style = anchor.lerp(sampled.lerp(style, carry if index else 0.0), shares)
-            yield tokens, text, style
+            yield tokens, text, style + offset
 
     def synthesize_batch(
         self,
@@ -173,6 +179,7 @@ class StyleTts2(Synthesizer):
         guidance: float = 1.0,
         styles: Tensor | None = None,
         durations: Sequence[Tensor] | None = None,
+        offset: Offset = 0.0,
     ) -> list[Utterance]:
         """Speaks unrelated sentences [tokens], with the options of `synthesize_passage`.
 
@@ -199,6 +206,7 @@ class StyleTts2(Synthesizer):
             if sampling:
                 draws = self.diffusion.draw_noise(diffusion_steps, len(counts))
                 styles = anchors.lerp(self.diffusion.sample(draws, text, guidance), shares)
+            styles = styles + offset
         features, predicted = self._predict(text, styles, speed)
         encoded, utterances = self.text_encoder(tokens, lengths), []
         for item, count in enumerate(counts):
@@ -246,7 +254,7 @@ class StyleTts2(Synthesizer):
         if steps < 2:
             raise ConfigError(f"diffusion_steps must be at least 2, and is {steps}.")
         if reference is None:
-            anchors = self.speaker_styles.weight[speakers]
+            anchors = self.speaker_styles(torch.tensor(speakers, device=self.stage_reached.device))
         else:
             anchors = self.style_of(reference).expand(len(speakers), -1)
         for speaker, anchor in dict(zip(speakers, anchors, strict=True)).items():

@@ -153,9 +153,10 @@ class StyleTts2Objective(Objective):
         terms["duration"] = losses.duration_loss(d_logits, alignment.durations, lengths)
         terms["duration_logits"] = losses.duration_logit_loss(d_logits, alignment.durations, lengths)
         if "speaker_styles" in plan.trains:
-            terms["speaker_style"] = F.mse_loss(model.speaker_styles(shard.batch.speakers), s.detach())
+            offsets = model.speaker_styles.offsets(shard.batch.speakers, shard.batch.extras)
+            terms["speaker_style"] = F.mse_loss(model.speaker_styles(shard.batch.speakers, offsets), s.detach())
         if "diffusion" in plan.trains:
-            terms |= self._diffusion_losses(s.detach(), h_bert, lengths, drawn)
+            terms |= self._diffusion_losses(s.detach(), h_bert, shard.batch, drawn)
 
         # Pitch, energy and the waveform are computed for one window of each.
         window, style_window = windows_in(drawn)
@@ -231,10 +232,13 @@ class StyleTts2Objective(Objective):
         l_s2s = losses.recognition_loss(recognition.logits, shard.batch.tokens, lengths)
         return alignment, {"recognition": l_s2s, "monotonic": losses.monotonic_loss(alignment)}
 
-    def _diffusion_losses(self, s: Tensor, h_bert: Tensor, lengths: Tensor, drawn: Draws) -> Terms:
+    def _diffusion_losses(self, s: Tensor, h_bert: Tensor, batch: Batch, drawn: Draws) -> Terms:
         """Returns L_edm, and the error of a style from the whole sampler. Both train PL-BERT too."""
         diffusion, sigma_data = self.model.diffusion, measure_sigma_data(s)
-        condition = diffusion.denoiser.prepare(Condition(h_bert, lengths, reference_styles(self.model, drawn)))
+        with torch.no_grad():  # diffusion learns what the conditions leave open
+            s = s - self.model.speaker_styles.offsets(batch.speakers, batch.extras)
+        reference = reference_styles(self.model, drawn)
+        condition = diffusion.denoiser.prepare(Condition(h_bert, batch.token_lengths, reference))
         sigmas, noise = diffusion.draw_sigmas(len(s)), diffusion.draw_noise(drawn["sampler_steps"], len(s))
         return {
             "diffusion": diffusion.loss(s, sigmas, torch.randn_like(s), condition, sigma_data),
@@ -280,7 +284,7 @@ class StyleTts2Objective(Objective):
             s, h_bert = forward.styles, forward.bert_embeddings
             if s is not None and h_bert is not None and self.model.stage_reached >= TrainingStage.DIFFUSION:
                 drawn = draw_diffusion(self.model, self.sampling, batch, context.rng)
-                terms |= self._diffusion_losses(s, h_bert, batch.token_lengths, drawn)
+                terms |= self._diffusion_losses(s, h_bert, batch, drawn)
         terms |= self._aligner_losses(shard, recognition)
         return {name: len(batch) / context.totals.clips * term for name, term in terms.items()}
 

@@ -255,6 +255,7 @@ class SlmAdversarialLoss(nn.Module):
             noise = model.diffusion.draw_noise(rng.choice(SAMPLER_STEPS), len(batch))
             reference = reference_styles(model, draw_reference(model, sampling, batch, rng))
             styles = model.diffusion.sample(noise, Condition(text, lengths, reference))
+            styles = styles + model.speaker_styles.offsets(batch.speakers, batch.extras)
         else:
             styles = utterance_styles(model, shard).detach()
         features, logits = model.predictor(model.plbert_projection(text), lengths, styles.chunk(2, dim=1)[1])

@@ -8,11 +8,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
 from tts_trainer.audio.spectra import AudioSettings, Spectrogram
-from tts_trainer.contract import SpeechModel
+from tts_trainer.contract import Batch, SpeechModel
 from tts_trainer.errors import ConfigError
 from tts_trainer.models.vits.durations import DeterministicDurationPredictor, StochasticDurationPredictor
 from tts_trainer.models.vits.hifigan import HifiGanDecoder
@@ -21,9 +21,11 @@ from tts_trainer.models.vits.latent import Flow, PosteriorEncoder
 from tts_trainer.models.vits.source import HarmonicSource
 from tts_trainer.models.vits.text_encoder import TextEncoder
 from tts_trainer.nn.alignment import durations_to_path, paced
+from tts_trainer.nn.conditions import Conditions, Offset, SpeakerTable
 from tts_trainer.nn.layers import length_mask
 
 DURATION_NOISE = 0.8
+CONDITION_CHANNELS = 64  # the speaker_channels of a voice that has one speaker and conditions
 MAX_TOKEN_SECONDS = 10  # an untrained predictor could otherwise ask for hours of audio
 LOWEST_PITCH, HIGHEST_PITCH = 0.5, 2.0  # times the predicted one
 # Weights that synthesis never uses. The first coupling changes only the channel that it discards.
@@ -59,6 +61,7 @@ class Vits(SpeechModel):
         flow: Flow,
         duration_predictor: StochasticDurationPredictor | DeterministicDurationPredictor,
         decoder: HifiGanDecoder | IstftDecoder,
+        conditions: Conditions | None = None,
     ) -> None:
         super().__init__()
         if decoder.hop_length != audio.hop_length:
@@ -75,7 +78,7 @@ class Vits(SpeechModel):
         self.duration_predictor = duration_predictor
         self.decoder = decoder
         self._decoder_takes_pitch = len(inspect.signature(decoder.forward).parameters) > 2  # a subclass's may not
-        self.speakers = nn.Embedding(speaker_count, speaker_channels) if speaker_channels else None
+        self.speakers = SpeakerTable(speaker_count, speaker_channels, conditions) if speaker_channels else None
 
     @property
     def source(self) -> HarmonicSource | None:
@@ -103,8 +106,20 @@ class Vits(SpeechModel):
 
         return fitted(inherited)
 
-    def speaker_vectors(self, ids: Tensor) -> Tensor | None:
-        return None if self.speakers is None else self.speakers(ids)[:, :, None]
+    @classmethod
+    def with_conditions(cls, config: Mapping[str, Any], conditions: Mapping[str, Any]) -> dict[str, Any]:
+        """Conditions enter where the speaker does, so a voice of one speaker gains those inputs."""
+        if not cls.has_speaker_table(config):
+            config = cls.adapt_inherited_config(config, {**config, "speaker_channels": CONDITION_CHANNELS})
+        return super().with_conditions(config, conditions)
+
+    def speaker_vectors(self, ids: Tensor, offset: Offset = 0.0) -> Tensor | None:
+        return None if self.speakers is None else self.speakers(ids, offset)[:, :, None]
+
+    def speakers_of(self, batch: Batch) -> Tensor | None:
+        """Returns the vectors of a batch's speakers, moved by each clip's conditions."""
+        offset = 0.0 if self.speakers is None else self.speakers.offsets(batch.speakers, batch.extras)
+        return self.speaker_vectors(batch.speakers, offset)
 
     def forward(
         self,
@@ -116,9 +131,10 @@ class Vits(SpeechModel):
         length_scale: float | Tensor,
         durations: Tensor | None = None,
         pitch: float = 1.0,
+        offset: Offset = 0.0,
     ) -> Speech:
         """Speaks a padded batch of tokens [batch, tokens], with the predicted durations unless they are given."""
-        speaker = self.speaker_vectors(speakers)
+        speaker = self.speaker_vectors(speakers, offset)
         token_mask = length_mask(token_lengths, tokens.shape[1])
         hidden, mean, log_std = self.text_encoder(tokens, token_mask)
         if durations is None:
@@ -173,8 +189,9 @@ class Vits(SpeechModel):
         noise: float = 0.667,
         duration_noise: float = DURATION_NOISE,
         pitch: float = 1.0,
+        offset: Offset = 0.0,
     ) -> Tensor:
-        return self._speak([tokens], [speaker], speed, noise, duration_noise, pitch).waves[0, 0]
+        return self._speak([tokens], [speaker], speed, noise, duration_noise, pitch, offset=offset).waves[0, 0]
 
     def timed_passage(
         self, sentences: Iterable[Tensor], speaker: int, **options: Any
@@ -185,7 +202,7 @@ class Vits(SpeechModel):
             if speed != 1:
                 mask = length_mask(tokens.new_tensor([len(tokens)]), len(tokens))
                 hidden, _, _ = self.text_encoder(tokens[None], mask)
-                vector = self.speaker_vectors(tokens.new_tensor([speaker]))
+                vector = self.speaker_vectors(tokens.new_tensor([speaker]), options.get("offset", 0.0))
                 frames, due = paced(self.predict_durations(hidden, mask, vector, noise, 1.0)[0], speed)
             speech = self._speak([tokens], [speaker], durations=None if frames is None else frames[None], **options)
             yield speech.waves[0, 0], (speech.durations[0] if due is None else due) * self.audio.hop_length
@@ -199,10 +216,12 @@ class Vits(SpeechModel):
         duration_noise: float = DURATION_NOISE,
         pitch: float = 1.0,
         durations: Tensor | None = None,
+        offset: Offset = 0.0,
     ) -> Speech:
         tokens = pad_sequence(list(sentences), batch_first=True)
         lengths, speakers = tokens.new_tensor([len(sentence) for sentence in sentences]), tokens.new_tensor(ids)
-        return self(tokens, lengths, speakers, noise, duration_noise, 1 / speed, durations, pitch)
+        options = {"offset": offset} if isinstance(offset, Tensor) else {}  # a subclass's forward may lack it
+        return self(tokens, lengths, speakers, noise, duration_noise, 1 / speed, durations, pitch, **options)
 
     def synthesize_batch(
         self,
@@ -214,6 +233,7 @@ class Vits(SpeechModel):
         duration_noise: float = DURATION_NOISE,
         durations: Sequence[Tensor] | None = None,
         pitch: float = 1.0,
+        offset: Offset = 0.0,
     ) -> list[Utterance]:
         """Speaks several sentences [tokens] at once. `durations`, in frames, replace the predicted ones and `speed`.
 
@@ -228,7 +248,7 @@ class Vits(SpeechModel):
             given = pad_sequence(list(durations), batch_first=True).to(sentences[0].device)
             if [len(item) for item in durations] != lengths or given.is_floating_point() or given.min() < 0:
                 raise ValueError("durations must give each token of each sentence a whole number of frames, 0 or more.")
-        speech = self._speak(sentences, ids, speed, noise, duration_noise, pitch, given)
+        speech = self._speak(sentences, ids, speed, noise, duration_noise, pitch, given, offset)
         ends = (speech.durations.sum(1) * self.audio.hop_length).tolist()
         return [
             Utterance(wave[0, :end], frames[:length])

@@ -90,7 +90,7 @@ class PosteriorFreeObjective(BaseObjective):
         mask = length_mask(batch.token_lengths, batch.tokens.shape[1])
         hidden, _, _ = model.text_encoder(batch.tokens, mask)
         if guessed:
-            ends = model.predict_durations(hidden, mask, model.speaker_vectors(batch.speakers), 0.0, 1.0).cumsum(1)
+            ends = model.predict_durations(hidden, mask, model.speakers_of(batch), 0.0, 1.0).cumsum(1)
             frames = batch.sample_lengths[:, None] // model.audio.hop_length
             guess = F.pad(ends * frames // ends[:, -1:], (1, 0)).diff()
         return Losses({}, self._align(batch, hidden, model.spectrogram(batch.waves, batch.sample_lengths), guess)[1])
@@ -114,7 +114,7 @@ class PosteriorFreeObjective(BaseObjective):
         assert source is not None
         magnitudes = model.spectrogram(batch.waves, batch.sample_lengths)
         frames = magnitudes.shape[2]  # with the padding, since each new shape compiles kernels
-        speaker = model.speaker_vectors(batch.speakers)
+        speaker = model.speakers_of(batch)
         token_mask = length_mask(batch.token_lengths, batch.tokens.shape[1])
         hidden, mean, log_std = model.text_encoder(batch.tokens, token_mask)
         durations, statistics = self._align(batch, hidden, magnitudes)

@@ -58,7 +58,7 @@ class VitsObjective(BaseObjective):
     def encode(self, batch: Batch) -> Encoding:
         """Samples the posterior of each whole clip, aligns it with the text's prior, and computes L_kl and L_dur."""
         model = self.model
-        speaker = model.speaker_vectors(batch.speakers)
+        speaker = model.speakers_of(batch)
         x_lin = model.spectrogram(batch.waves, batch.sample_lengths)
         frame_lengths = batch.sample_lengths // model.audio.hop_length
         frame_mask = length_mask(frame_lengths, x_lin.shape[2])

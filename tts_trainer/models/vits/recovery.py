@@ -87,7 +87,7 @@ def _phases(shares: CatchUp, discriminators_from: float, fresh: Fresh) -> list[P
 
 def generated_speech_losses(model: Vits, batch: Batch, context: ShardContext) -> Losses:
     """Has the voice speak the shard's texts, and returns the posteriors' losses on its latents and durations."""
-    hop, speaker = model.audio.hop_length, model.speaker_vectors(batch.speakers)
+    hop, speaker = model.audio.hop_length, model.speakers_of(batch)
     token_mask = length_mask(batch.token_lengths, batch.tokens.shape[1])
     with torch.no_grad():
         hidden, mean, log_std = model.text_encoder(batch.tokens, token_mask)

@@ -1,0 +1,85 @@
+"""`model.conditions` at a run's start: from the columns that were asked for to the tables of the model."""
+
+import logging
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from tts_trainer.build import TARGET, import_class, takes_key
+from tts_trainer.config.recipes import ROOT, read_yaml
+from tts_trainer.config.settings import TrainConfig
+from tts_trainer.console import track
+from tts_trainer.contract import LANGUAGE, SPEAKER_EMBEDDING, SpeechModel
+from tts_trainer.data.check.survey import Survey
+from tts_trainer.data.corpus import Corpus
+from tts_trainer.data.extras import Array
+from tts_trainer.errors import ConfigError
+from tts_trainer.evaluation.speakers import SpeakerEncoder
+from tts_trainer.nn.conditions import Conditions, SpeakerTable
+from tts_trainer.voice_files import VoiceDescription
+
+logger = logging.getLogger(__name__)
+CLIPS_FOR_A_MEAN = 16  # of each speaker
+
+
+def asked_columns(model: Mapping[str, Any]) -> tuple[str, ...]:
+    """Returns the columns that the corpus must have. It knows its languages without being asked."""
+    names = model.get("conditions") or []
+    if not isinstance(names, list) or not all(isinstance(name, str) and name.isidentifier() for name in names):
+        raise ConfigError(f"model.conditions must list columns with one-word names, such as [emotion], not {names}.")
+    if taken := set(names) & set(read_yaml(ROOT / "conf" / "verbs" / "synthesize.yaml")) - {LANGUAGE}:
+        raise ConfigError(f"model.conditions has {min(taken)!r}, which is a key of `synthesize`. Rename the column.")
+    if names and not takes_key(import_class(str(model.get(TARGET))), "conditions"):
+        raise ConfigError(f"model.conditions needs a class with that argument, and {model[TARGET]} has none.")
+    return tuple(name for name in dict.fromkeys(names) if name != LANGUAGE)
+
+
+def settled_conditions(config: TrainConfig, corpus: Corpus, base: VoiceDescription | None, resumes: bool) -> Conditions:
+    """Returns those of the voice that the run continues, then the new ones. Only a new run gains the language."""
+    kept = base.conditions if base and base.family == config.family else {}
+    read = list(corpus.limits.conditions)
+    by_default = config.model.get("conditions", []) != [] and not resumes and LANGUAGE not in config.data.extras
+    if LANGUAGE in kept or (
+        by_default and LANGUAGE in corpus.labels and takes_key(import_class(config.model[TARGET]), "conditions")
+    ):
+        read.append(LANGUAGE)
+    conditions, first = dict(kept), corpus.train.batch([0]).extras if read else {}
+    for name in read:
+        conditions[name] = first[name].numel() if first[name].is_floating_point() else corpus.labels[name]
+        if name in kept and _described(kept[name], 0) != _described(conditions[name], 0):
+            raise ConfigError(
+                f"The voice's {name} takes {_described(kept[name])}, and the corpus has {_described(conditions[name])}."
+            )
+    for name, kind in conditions.items():
+        unread = "" if name in read else ". It is not in model.conditions, so every clip counts as its default"
+        logger.info("The condition %s takes %s%s.", name, _described(kind), unread)
+    return conditions
+
+
+def _described(kind: Any, most: int = 12) -> str:
+    if isinstance(kind, int):
+        return f"{kind} number(s)"
+    return f"the names {', '.join([*kind[:most], *['...'][: len(kind) > most]])}"
+
+
+def note_vectors(model: SpeechModel, corpus: Corpus) -> None:
+    """Gives the model each speaker's usual vector, for every condition that takes vectors."""
+    if not (table := SpeakerTable.find(model)):
+        return
+    for name in set(table.vector_columns) & set(corpus.limits.conditions):
+        by_speaker = {}
+        for speaker in np.unique(corpus.train.speakers).tolist():
+            indices = np.flatnonzero(corpus.train.speakers == speaker)[:CLIPS_FOR_A_MEAN].tolist()
+            by_speaker[speaker] = corpus.train.batch(indices).extras[name].reshape(len(indices), -1)
+        table.note_vectors(name, by_speaker)
+
+
+def embed_speakers(survey: Survey) -> None:
+    """Gives each clip the column `speaker_embedding`, by the encoder that synthesis applies to a `reference`."""
+    encoder, cache = SpeakerEncoder(), survey.cache
+    for utterance in track(survey.utterances, "Embedding the speakers"):
+        row = utterance.row
+        assert row.audio
+        vector = encoder.embed(cache.load(utterance.facts.entry, row.audio), cache.sample_rate)
+        row.extras = {**(row.extras or {}), SPEAKER_EMBEDDING: Array.of(str(vector.astype(float).round(4).tolist()))}
