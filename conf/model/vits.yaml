@@ -24,6 +24,8 @@ model:
     kernel: 3
     window: 4
     dropout: 0.1
+    speaker_channels: ${model.speaker_channels}
+    knows_speaker: false  # VITS2
   posterior_encoder:
     _target_: tts_trainer.models.vits.PosteriorEncoder
     channels: ${model.text_encoder.channels}
@@ -40,6 +42,7 @@ model:
     layers: 4
     couplings: 4
     speaker_channels: ${model.speaker_channels}
+    transformer: false  # VITS2
 
 objective:
   _target_: tts_trainer.models.vits.VitsObjective
@@ -47,6 +50,9 @@ objective:
   window_frames: 32  # of each clip, for the decoder
   pad_to_class: true  # texts are padded to the longest in their clip's length class, so that a GPU meets few shapes
   token_multiple: 16  # and then to a multiple of this
+  alignment_noise: 0.0  # VITS2: times the deviation of a clip's alignment scores
+  alignment_noise_steps: 5000  # over which it falls to 0
+  duration_discriminator: false  # VITS2
   spectral_fft_sizes: []
   weights: {mel: 45, spectral: 0, periodicity: 0, kl: 1, duration: 1, pitch: 20, adversarial: 1, feature: 2}
   catch_up: {generated: 0.2, recorded: 0.05, discriminators: 0.05, rest: 0.7}  # when init_from lacks some networks

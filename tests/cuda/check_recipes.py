@@ -38,6 +38,7 @@ def case(*overrides, steps=4, start=None, corpus="pair", speaks=True):
 CASES = {  # a recipe, and after a space what is special
     "vits": case(*VITS, corpus="solo"),
     "vits_ms": case(*PAPER, *LETTERS, "objective.discriminators_from=0.5"),
+    "vits2": case(*VITS),
     "vits_fast": case(*VITS),
     "vits_digits": case(*VITS),
     "vits_direct": case(*VITS),

@@ -46,6 +46,16 @@ def test_a_run_resumes_on_another_device_count(new_job, one_device):
     assert job.distance(one_device) < 1e-9
 
 
+def test_vits2_gives_the_same_weights_on_two_devices_and_across_a_resume(new_job):
+    vits2 = ["recipe=vits2", *(item for item in VITS[1:] if "durations" not in item and "couplings" not in item)]
+    noise = "objective={alignment_noise:1,alignment_noise_steps:5}"
+    whole, resumed = (new_job("batch.shards=2", "trainer.schedule_steps=6", noise, family=vits2) for _ in range(2))
+    assert "duration_discriminator" in whole.finish("trainer.devices=1")
+    resumed.finish("trainer.devices=2", "trainer.max_steps=3")
+    assert "Resum" in resumed.finish("trainer.devices=1")
+    assert resumed.distance(whole) == 0
+
+
 def test_two_shards_are_bit_identical_in_float32_and_a_rehearsal_changes_nothing(new_job):
     one, two = new_job("batch.shards=2", family=VITS), new_job("batch.shards=2", family=VITS)
     one.start("trainer.devices=1")

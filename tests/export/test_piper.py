@@ -90,6 +90,7 @@ def test_smaller_weights_play_in_piper_and_report_their_error(plain_run, tmp_pat
     [
         ("vits_ms", "durations=stochastic decoder=hifigan_small text.frontend=characters", ["ann"]),
         ("vits_fast", "size=tiny", ["bo", "ann"]),
+        ("vits2", "size=small", ["bo", "ann"]),
         ("vits_ms", "size=tiny +model.decoder.emphasis=0.4", ["ann"]),
         pytest.param("vits_fast", "size=base", ["bo", "ann"], marks=pytest.mark.slow),
         pytest.param("vits", "size=medium", ["ann"], marks=pytest.mark.slow),

@@ -10,7 +10,6 @@ from torch.nn.utils import get_total_norm
 from tests.support import objective_of
 from tests.vectors import assert_matches, case, synthetic_weight, weight_specs
 from tts_trainer.contract import Batch, ShardContext
-from tts_trainer.models.vits.objective import alignment_scores
 from tts_trainer.nn.alignment import durations_to_path, search_durations
 from tts_trainer.nn.layers import length_mask
 from tts_trainer.published.vits.keys import import_discriminators, import_generator
@@ -168,7 +167,8 @@ def test_train(objective, model, noises):
         hook.remove()
 
     valid = length_mask(given.wave_lengths // 256, 36).transpose(1, 2) * length_mask(given.token_lengths, 11)
-    assert_matches(alignment_scores(seen["flow"], *seen["text_encoder"][1:]) * valid, expected.scores)
+    scores = objective.alignment_scores(batch, seen["flow"], *seen["text_encoder"][1:])
+    assert_matches(scores * valid, expected.scores)
     assert_matches(seen["decoder"], expected.wave)
     terms = losses["generator"] | losses["discriminator"]
     assert len(terms) == 6

@@ -9,11 +9,17 @@ from torch import Tensor, nn
 
 from tts_trainer.audio.spectra import Magnitudes
 from tts_trainer.contract import Batch, Fresh, InputLimits, Objective, ShardContext
-from tts_trainer.models.vits.durations import DurationFlow, SeparableNetwork
+from tts_trainer.models.vits.durations import DurationDiscriminator, DurationFlow, SeparableNetwork
 from tts_trainer.models.vits.model import TRAINING_ONLY, Vits
 from tts_trainer.nn.discriminators import Discriminators
 from tts_trainer.nn.layers import require_at_least
-from tts_trainer.nn.losses import PERIODICITY_STFT, periodicity_loss, spectral_loss
+from tts_trainer.nn.losses import (
+    PERIODICITY_STFT,
+    adversarial_loss,
+    discriminator_loss,
+    periodicity_loss,
+    spectral_loss,
+)
 
 
 @dataclass(frozen=True)
@@ -88,6 +94,9 @@ class BaseObjective(Objective):
         catch_up: CatchUp | None = None,
         token_multiple: int = 1,
         pad_to_class: bool = False,
+        alignment_noise: float = 0.0,
+        alignment_noise_steps: int = 5000,
+        duration_discriminator: bool = False,
     ) -> None:
         super().__init__(model)
         if not 0 <= discriminators_from < 1:
@@ -102,7 +111,7 @@ class BaseObjective(Objective):
             raise ValueError("weights.spectral needs spectral_fft_sizes, such as [256,512,1024]")
         if model.source and not weights.pitch:
             raise ValueError("the decoder's source needs weights.pitch, such as 20, or its predictor never learns")
-        require_at_least(1, token_multiple=token_multiple)
+        require_at_least(1, token_multiple=token_multiple, alignment_noise_steps=alignment_noise_steps)
         require_at_least(4, spectral_fft_sizes=spectral_fft_sizes)
         self.discriminators = discriminators
         self.discriminators_from = discriminators_from
@@ -111,6 +120,10 @@ class BaseObjective(Objective):
         self.catch_up = catch_up
         self.token_multiple = token_multiple
         self.pad_to_class = pad_to_class
+        self.alignment_noise, self.alignment_noise_steps = alignment_noise, alignment_noise_steps
+        self.duration_discriminator = (
+            DurationDiscriminator(model.text_encoder.embedding.embedding_dim) if duration_discriminator else None
+        )
         self.fresh = Fresh()
         self.resolutions = nn.ModuleList(Magnitudes(size, size, size // 4) for size in spectral_fft_sizes)
         self.periodicity_stft = Magnitudes(*PERIODICITY_STFT)
@@ -129,9 +142,12 @@ class BaseObjective(Objective):
 
     def parameter_groups(self) -> Mapping[str, Mapping[str, nn.Module]]:
         generator = {name: part for name, part in self.model.named_children() if name != "spectrogram"}
-        if self.discriminators is None:
-            return {"generator": generator}
-        return {"generator": generator, "discriminator": {"discriminators": self.discriminators}}
+        groups = {"generator": generator}
+        if self.discriminators is not None:
+            groups["discriminator"] = {"discriminators": self.discriminators}
+        if self.duration_discriminator is not None:
+            groups["duration_discriminator"] = {"duration_discriminator": self.duration_discriminator}
+        return groups
 
     def compilable(self) -> Sequence[nn.Module]:
         model = self.model
@@ -141,7 +157,7 @@ class BaseObjective(Objective):
         return [model.text_encoder, model.posterior_encoder, model.flow, model.decoder, *durations]
 
     def optional_weights(self) -> Sequence[str]:
-        grafts = "model.*.speaker.*", "model.decoder.source*"
+        grafts = "model.*.speaker.*", "model.decoder.source*", "model.duration_predictor.noise.*"
         return [*(f"model.{prefix}*" for prefix in TRAINING_ONLY), *grafts, "discriminators.*"]
 
     def note_fresh(self, fresh: Fresh) -> None:
@@ -175,6 +191,18 @@ class BaseObjective(Objective):
             magnitudes = self.periodicity_stft(fake), self.periodicity_stft(real)
             losses["periodicity"] = weights.periodicity * share * periodicity_loss(*magnitudes)
         return losses
+
+    def add_adversarial_losses(
+        self, groups: dict[str, dict[str, Tensor]], context: ShardContext, windows: Windows
+    ) -> None:
+        """Adds L_adv(G) and L_fm(G) to the generator's losses, and L_adv(D) as the discriminators', if any."""
+        if self.discriminators is None:
+            return
+        weights, share, generator = self.weights, len(windows.real) / context.totals.clips, groups["generator"]
+        real_maps, fake_maps = self.discriminators.compare(windows.real, windows.fake)
+        generator["adversarial"] = weights.adversarial * share * adversarial_loss(fake_maps)
+        generator["feature"] = weights.feature * share * self.discriminators.feature_loss(real_maps, fake_maps)
+        groups["discriminator"] = {"discriminator": share * discriminator_loss(real_maps, fake_maps)}
 
     def validate(self, batch: Batch, context: ShardContext) -> Mapping[str, Tensor]:
         """Returns the unweighted losses, with the mel error taken over whole clips."""

@@ -1,6 +1,6 @@
 """The duration predictors. Their inputs are detached, so that their loss trains nothing else.
 
-Both offer `loss`, summed over each item's tokens, and `predict`, which returns log durations [batch, 1, tokens].
+All offer `loss`, summed over each item's tokens, and `predict`, which returns log durations [batch, 1, tokens].
 """
 
 import math
@@ -232,10 +232,49 @@ class DeterministicDurationPredictor(AnyLayout):
         return _total((predicted - (durations[:, None].to(predicted.dtype) + 1e-6).log()).square(), mask)
 
     def predict(self, hidden: Tensor, mask: Tensor, speaker: Tensor | None, noise: float | Tensor) -> Tensor:
-        x = add_speaker(hidden.detach(), self.speaker, None if speaker is None else speaker.detach())
+        return self.regress(hidden.detach(), mask, speaker)
+
+    def regress(self, x: Tensor, mask: Tensor, speaker: Tensor | None) -> Tensor:
+        x = add_speaker(x, self.speaker, None if speaker is None else speaker.detach())
         for conv, norm in zip(self.convs, self.norms, strict=True):
             x = self.dropout(norm(F.relu(conv(x * mask))))
         return at_least_float32(self.output(x) * mask)
+
+
+class AdversarialDurationPredictor(DeterministicDurationPredictor):
+    """VITS2's generator G(z_d, h_text): the regression with a noise input, to train against `DurationDiscriminator`."""
+
+    def __init__(self, channels: int, inner_channels: int, kernel: int, dropout: float, speaker_channels: int) -> None:
+        super().__init__(channels, inner_channels, kernel, dropout, speaker_channels)
+        self.noise = nn.Conv1d(1, channels, 1, bias=False)
+
+    def loss(self, hidden: Tensor, mask: Tensor, speaker: Tensor | None, durations: Tensor) -> Tensor:
+        """Returns L_mse. Synthesis rounds up, so the target is half a frame less, or most tokens would gain a frame."""
+        predicted = self.predict(hidden, mask, speaker, noise=1.0)
+        return _total((predicted - (durations[:, None].to(predicted.dtype).clamp(min=1) - 0.5).log()).square(), mask)
+
+    def predict(self, hidden: Tensor, mask: Tensor, speaker: Tensor | None, noise: float | Tensor) -> Tensor:
+        z_d = torch.randn_like(at_least_float32(hidden[:, :1])) * noise
+        return self.regress(hidden.detach() + self.noise(z_d), mask, speaker)
+
+
+class DurationDiscriminator(nn.Module):
+    """VITS2's D(d, h_text), which scores each token's duration given the text."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.text = nn.Conv1d(channels, channels, 1)
+        self.network = SeparableNetwork(1, channels, 1, kernel=3, layers=2, dropout=0.0)
+
+    def losses(self, hidden: Tensor, mask: Tensor, durations: Tensor, predicted: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the least-squares losses of the predictor and of the discriminator, summed over all tokens.
+
+        The `predicted` log durations are rounded up as in synthesis, since fractions would give them away.
+        """
+        rounded = predicted + (predicted.exp().ceil().clamp(min=1).log() - predicted).detach()
+        recorded, text = durations[:, None].clamp(min=1).to(rounded.dtype).log(), self.text(hidden.detach())
+        real, fake = (at_least_float32(self.network(item, mask, text)) for item in (recorded, rounded))
+        return _total((fake - 1).square(), mask).sum(), _total((real - 1).square() + fake.square(), mask).sum()
 
 
 def _log_normal(x: Tensor) -> Tensor:

@@ -5,15 +5,8 @@ from torch import Tensor, nn
 from torch.nn.utils.parametrizations import weight_norm
 
 from tts_trainer.audio.spectra import MEL_FLOOR, AudioSettings
-from tts_trainer.nn.layers import (
-    AnyLayout,
-    GatedTanh,
-    Halves,
-    require_at_least,
-    same_conv,
-    speaker_projection,
-    zeroed,
-)
+from tts_trainer.models.vits.text_encoder import EncoderLayer
+from tts_trainer.nn.layers import AnyLayout, GatedTanh, Halves, require_at_least, same_conv, speaker_projection, zeroed
 from tts_trainer.precision import at_least_float32
 
 
@@ -73,23 +66,41 @@ class PosteriorEncoder(AnyLayout):
 
 
 class ShiftCoupling(nn.Module):
-    def __init__(self, latent_channels: int, channels: int, kernel: int, layers: int, speaker_channels: int) -> None:
+    def __init__(
+        self, latent_channels: int, channels: int, kernel: int, layers: int, speaker_channels: int, transformer: bool
+    ) -> None:
         super().__init__()
         self.input = nn.Conv1d(latent_channels // 2, channels, 1)
+        self.transformer = (
+            EncoderLayer(channels, channels, heads=2, kernel=3, window=4, dropout=0.0) if transformer else None
+        )
         self.wavenet = WaveNet(channels, kernel, layers, speaker_channels)
         self.output = zeroed(nn.Conv1d(channels, latent_channels // 2, 1))
 
     def forward(self, x: Tensor, mask: Tensor, speaker: Tensor | None, inverse: bool = False) -> Tensor:
         kept, moved = x.chunk(2, dim=1)
-        shift = self.output(self.wavenet(self.input(kept) * mask, mask, speaker))
+        hidden = self.input(kept) * mask
+        if self.transformer is not None:
+            hidden = hidden + self.transformer(hidden, mask) * mask
+        shift = self.output(self.wavenet(hidden, mask, speaker))
         return torch.cat([kept, (moved - shift if inverse else moved + shift) * mask], dim=1)
 
 
 class Flow(AnyLayout):
-    """Maps the posterior's space to the prior's. It only shifts, so its log-determinant is zero."""
+    """Maps the posterior's space to the prior's. It only shifts, so its log-determinant is zero.
+
+    With `transformer`, as in VITS2, each coupling attends to the whole clip before its convolutions.
+    """
 
     def __init__(
-        self, latent_channels: int, channels: int, kernel: int, layers: int, couplings: int, speaker_channels: int
+        self,
+        latent_channels: int,
+        channels: int,
+        kernel: int,
+        layers: int,
+        couplings: int,
+        speaker_channels: int,
+        transformer: bool = False,
     ) -> None:
         super().__init__()
         require_at_least(1, latent_channels=latent_channels, channels=channels)
@@ -97,7 +108,8 @@ class Flow(AnyLayout):
         if latent_channels % 2:
             raise ValueError(f"latent_channels must be even, not {latent_channels}")
         self.couplings = nn.ModuleList(
-            ShiftCoupling(latent_channels, channels, kernel, layers, speaker_channels) for _ in range(couplings)
+            ShiftCoupling(latent_channels, channels, kernel, layers, speaker_channels, transformer)
+            for _ in range(couplings)
         )
 
     def forward(self, latent: Tensor, mask: Tensor, speaker: Tensor | None) -> Tensor:

@@ -97,6 +97,8 @@ class Vits(SpeechModel):
         decoder, source = inherited["decoder"], own["decoder"].get("source")
         if source and "strides" in decoder and "strides" in own["decoder"]:
             inherited = {**inherited, "decoder": {**decoder, "source": decoder.get("source") or source}}
+        if inherited["text_encoder"].get("knows_speaker"):
+            inherited = {**inherited, "text_encoder": {"speaker_channels": 0, **inherited["text_encoder"]}}
         widths = {"speaker_channels": inherited.get("speaker_channels") or own.get("speaker_channels", 0)}
         if "latent_channels" in inherited["flow"]:
             widths["latent_channels"] = inherited["flow"]["latent_channels"]
@@ -121,6 +123,11 @@ class Vits(SpeechModel):
         offset = 0.0 if self.speakers is None else self.speakers.offsets(batch.speakers, batch.extras)
         return self.speaker_vectors(batch.speakers, offset)
 
+    def encode_text(self, tokens: Tensor, mask: Tensor, speaker: Tensor | None) -> tuple[Tensor, Tensor, Tensor]:
+        """Calls the text encoder, with the speaker only if it has an input for one. A subclass's may not take it."""
+        knows_speaker = getattr(self.text_encoder, "speaker", None) is not None
+        return self.text_encoder(tokens, mask, speaker) if knows_speaker else self.text_encoder(tokens, mask)
+
     def forward(
         self,
         tokens: Tensor,
@@ -136,7 +143,7 @@ class Vits(SpeechModel):
         """Speaks a padded batch of tokens [batch, tokens], with the predicted durations unless they are given."""
         speaker = self.speaker_vectors(speakers, offset)
         token_mask = length_mask(token_lengths, tokens.shape[1])
-        hidden, mean, log_std = self.text_encoder(tokens, token_mask)
+        hidden, mean, log_std = self.encode_text(tokens, token_mask, speaker)
         if durations is None:
             durations = self.predict_durations(hidden, token_mask, speaker, duration_noise, length_scale)
         latent, _ = self.sample_latent(mean, log_std, durations, durations.sum(1).max().clamp(min=1), speaker, noise)
@@ -201,8 +208,8 @@ class Vits(SpeechModel):
             frames = due = None
             if speed != 1:
                 mask = length_mask(tokens.new_tensor([len(tokens)]), len(tokens))
-                hidden, _, _ = self.text_encoder(tokens[None], mask)
                 vector = self.speaker_vectors(tokens.new_tensor([speaker]), options.get("offset", 0.0))
+                hidden, _, _ = self.encode_text(tokens[None], mask, vector)
                 frames, due = paced(self.predict_durations(hidden, mask, vector, noise, 1.0)[0], speed)
             speech = self._speak([tokens], [speaker], durations=None if frames is None else frames[None], **options)
             yield speech.waves[0, 0], (speech.durations[0] if due is None else due) * self.audio.hop_length

@@ -21,7 +21,6 @@ from tts_trainer.models.vits.model import POSTERIOR_INPUT, TRAINING_ONLY
 from tts_trainer.nn.alignment import durations_to_path
 from tts_trainer.nn.layers import length_mask
 from tts_trainer.nn.linear_aligner import LinearAligner
-from tts_trainer.nn.losses import adversarial_loss, discriminator_loss
 from tts_trainer.precision import at_least_float32
 
 GUESSED_STEPS = 8  # on the voice's own durations, stretched. Then the aligner learns from its own alignments
@@ -48,6 +47,8 @@ class PosteriorFreeObjective(BaseObjective):
         super().__init__(**options)
         if not self.model.source:
             raise ValueError("the new decoder needs a source, which excitation=harmonic gives it")
+        if self.alignment_noise or self.duration_discriminator:
+            raise ValueError("alignment_noise and duration_discriminator need the paper's objective, VitsObjective")
         audio, self.noise = self.model.audio, noise
         self.aligner = LinearAligner(self.aligner_width(), audio.mel_bands, memory_frames=MEMORY_FRAMES)
         halved = {name: getattr(audio, name) // 2 for name in ("fft_size", "window_length", "hop_length")}
@@ -86,11 +87,11 @@ class PosteriorFreeObjective(BaseObjective):
     @torch.no_grad()
     def alignment(self, batch: Batch, context: ShardContext, guessed: bool) -> Losses:
         """Returns the aligner's statistics alone."""
-        model, guess = self.model, None
+        model, speaker, guess = self.model, self.model.speakers_of(batch), None
         mask = length_mask(batch.token_lengths, batch.tokens.shape[1])
-        hidden, _, _ = model.text_encoder(batch.tokens, mask)
+        hidden, _, _ = model.encode_text(batch.tokens, mask, speaker)
         if guessed:
-            ends = model.predict_durations(hidden, mask, model.speakers_of(batch), 0.0, 1.0).cumsum(1)
+            ends = model.predict_durations(hidden, mask, speaker, 0.0, 1.0).cumsum(1)
             frames = batch.sample_lengths[:, None] // model.audio.hop_length
             guess = F.pad(ends * frames // ends[:, -1:], (1, 0)).diff()
         return Losses({}, self._align(batch, hidden, model.spectrogram(batch.waves, batch.sample_lengths), guess)[1])
@@ -100,13 +101,9 @@ class PosteriorFreeObjective(BaseObjective):
         fake = at_least_float32(self.model.decode(encoding.latent, encoding.speaker, encoding.pitch))
         real, mask = batch.waves[:, None, : fake.shape[2]], length_mask(batch.sample_lengths, fake.shape[2])
         windows = Windows(torch.zeros_like(batch.speakers), real, fake * mask)
-        groups = {"generator": (generator := self.generator_losses(batch, context, encoding, windows))}
-        if adversarial and self.discriminators is not None:
-            weights, share = self.weights, len(batch) / context.totals.clips
-            real_maps, fake_maps = self.discriminators.compare(windows.real, windows.fake)
-            generator["adversarial"] = weights.adversarial * share * adversarial_loss(fake_maps)
-            generator["feature"] = weights.feature * share * self.discriminators.feature_loss(real_maps, fake_maps)
-            groups["discriminator"] = {"discriminator": share * discriminator_loss(real_maps, fake_maps)}
+        groups = {"generator": self.generator_losses(batch, context, encoding, windows)}
+        if adversarial:
+            self.add_adversarial_losses(groups, context, windows)
         return Losses(groups, encoding.statistics)
 
     def encode(self, batch: Batch) -> StretchedPrior:
@@ -116,7 +113,7 @@ class PosteriorFreeObjective(BaseObjective):
         frames = magnitudes.shape[2]  # with the padding, since each new shape compiles kernels
         speaker = model.speakers_of(batch)
         token_mask = length_mask(batch.token_lengths, batch.tokens.shape[1])
-        hidden, mean, log_std = model.text_encoder(batch.tokens, token_mask)
+        hidden, mean, log_std = model.encode_text(batch.tokens, token_mask, speaker)
         durations, statistics = self._align(batch, hidden, magnitudes)
         fixed_speaker = None if speaker is None else speaker.detach()  # so that a frozen flow has no backward
         latent, mask = model.sample_latent(mean, log_std, durations, frames, fixed_speaker, self.noise)

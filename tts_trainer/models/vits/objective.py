@@ -7,6 +7,8 @@ Departures from the paper:
   updates the discriminators first, and runs them again.
 - A run may begin without the discriminators, or have none, and may add the losses of `BaseObjective.optional_losses`.
 - A decoder with a harmonic source is given the recordings' pitch.
+
+The noise in the alignment search and the duration discriminator are VITS2's (Kong et al. 2023, arXiv:2307.16430).
 """
 
 import math
@@ -22,7 +24,6 @@ from tts_trainer.contract import Batch, Losses, Objective, Pass, Phase, ShardCon
 from tts_trainer.models.vits.base import AlignedLatent, BaseObjective, Windows
 from tts_trainer.nn.alignment import durations_to_path, search_durations
 from tts_trainer.nn.layers import crop, length_mask
-from tts_trainer.nn.losses import adversarial_loss, discriminator_loss
 from tts_trainer.precision import at_least_float32, full_precision
 
 
@@ -31,6 +32,7 @@ class Encoding(AlignedLatent):
     """A sample of the posterior, with its divergence from the aligned prior."""
 
     kl: Tensor  # summed over channels and frames
+    text: Tensor  # h_text: [batch, channels, tokens]
 
     def errors(self, context: ShardContext) -> dict[str, Tensor]:
         return {"kl": self.kl / context.totals.frames, **super().errors(context)}
@@ -38,22 +40,23 @@ class Encoding(AlignedLatent):
 
 class VitsObjective(BaseObjective):
     static = True  # not inherited: a subclass whose losses keep the rules of `Static` says so again
+    step: int | Tensor = 0  # of the shard that is being trained on. In a graph it is a tensor, for arithmetic only
 
     def losses(self, batch: Batch, context: ShardContext, adversarial: bool = True) -> Losses:
         """Returns every loss of one shard. The decoder and the discriminators see one random window of each clip."""
-        starts = context.drawn(self.draw_windows, batch)["starts"]
+        self.step, starts = context.step, context.drawn(self.draw_windows, batch)["starts"]
         encoding = self.encode(batch)
         windows = self.reconstruct(batch, encoding, starts)
-        generator = self.generator_losses(batch, context, encoding, windows)
-        if not adversarial or self.discriminators is None:
-            return Losses({"generator": generator})
-
-        weights, share = self.weights, len(batch) / context.totals.clips
-        real_maps, fake_maps = self.discriminators.compare(windows.real, windows.fake)
-        generator["adversarial"] = weights.adversarial * share * adversarial_loss(fake_maps)  # L_adv(G)
-        generator["feature"] = weights.feature * share * self.discriminators.feature_loss(real_maps, fake_maps)  # L_fm
-        discriminator = {"discriminator": share * discriminator_loss(real_maps, fake_maps)}  # L_adv(D)
-        return Losses({"generator": generator, "discriminator": discriminator})
+        groups = {"generator": self.generator_losses(batch, context, encoding, windows)}
+        if adversarial:
+            self.add_adversarial_losses(groups, context, windows)
+        if self.duration_discriminator is not None:
+            mask, tokens = length_mask(batch.token_lengths, batch.tokens.shape[1]), context.totals.tokens
+            d_hat = self.model.duration_predictor.predict(encoding.text, mask, encoding.speaker, noise=1.0)
+            of_g, of_d = self.duration_discriminator.losses(encoding.text, mask, encoding.durations, d_hat)
+            groups["generator"]["duration_adversarial"] = self.weights.duration * of_g / tokens
+            groups["duration_discriminator"] = {"duration_discriminator": of_d / tokens}
+        return Losses(groups)
 
     def encode(self, batch: Batch) -> Encoding:
         """Samples the posterior of each whole clip, aligns it with the text's prior, and computes L_kl and L_dur."""
@@ -64,7 +67,7 @@ class VitsObjective(BaseObjective):
         frame_mask = length_mask(frame_lengths, x_lin.shape[2])
         token_mask = length_mask(batch.token_lengths, batch.tokens.shape[1])
 
-        h_text, mu_p, log_sigma_p = model.text_encoder(batch.tokens, token_mask)  # the prior of each token
+        h_text, mu_p, log_sigma_p = model.encode_text(batch.tokens, token_mask, speaker)  # the prior of each token
         z, _, log_sigma_q = model.posterior_encoder(x_lin, frame_mask, speaker)  # z ~ q(z | x_lin)
         pitch = pitch_loss = None
         if source := model.source:
@@ -76,14 +79,29 @@ class VitsObjective(BaseObjective):
         with full_precision(z.device):
             f_z, mu_p, log_sigma_p = map(at_least_float32, (f_z, mu_p, log_sigma_p))
             with torch.no_grad():
-                scores = alignment_scores(f_z, mu_p, log_sigma_p)
+                scores = self.alignment_scores(batch, f_z, mu_p, log_sigma_p)
             d = search_durations(scores, frame_lengths, batch.token_lengths)  # monotonic alignment search
             path = durations_to_path(d, z.shape[2]).to(mu_p.dtype)  # the alignment A
             mu_p, log_sigma_p = mu_p @ path.mT, log_sigma_p @ path.mT  # the prior of each frame
             kl = log_sigma_p - log_sigma_q - 0.5 + 0.5 * (f_z - mu_p).square() * (-2 * log_sigma_p).exp()
 
         l_dur = model.duration_predictor.loss(h_text, token_mask, speaker, d).sum()
-        return Encoding(x_lin, z, speaker, path, l_dur, pitch, pitch_loss, kl=(kl * frame_mask).sum())
+        return Encoding(x_lin, z, speaker, path, l_dur, pitch, pitch_loss, (kl * frame_mask).sum(), h_text)
+
+    def alignment_scores(self, batch: Batch, f_z: Tensor, mu: Tensor, log_sigma: Tensor) -> Tensor:
+        """Returns what the search maximises: the log-density [batch, frames, tokens] of each frame under each token.
+
+        Override it to change the alignment. The padding's scores are ignored, and no gradient passes.
+        """
+        precision, frames = (-2 * log_sigma).exp(), f_z.mT
+        constant = (0.5 * math.log(2 * math.pi) + log_sigma + 0.5 * mu.square() * precision).sum(1, keepdim=True)
+        scores = frames @ (mu * precision) - 0.5 * frames.square() @ precision - constant
+        if not self.training or not self.alignment_noise:
+            return scores
+        frame_mask = length_mask(batch.sample_lengths // self.model.audio.hop_length, scores.shape[1])
+        spread = _deviation(scores, frame_mask.mT & length_mask(batch.token_lengths, scores.shape[2]))
+        left = 1 - self.step / self.alignment_noise_steps
+        return scores + torch.randn_like(scores) * spread * (self.alignment_noise * (left * (left > 0)))
 
     def reconstruct(self, batch: Batch, encoding: Encoding, starts: Tensor) -> Windows:
         """Decodes one window of each clip, from the frames `starts` [batch]."""
@@ -139,8 +157,10 @@ class VitsObjective(BaseObjective):
         return with_recovery(cls)
 
 
-def alignment_scores(f_z: Tensor, mu: Tensor, log_sigma: Tensor) -> Tensor:
-    """Returns the log-density [batch, frames, tokens] of each frame under each token's Gaussian."""
-    precision, frames = (-2 * log_sigma).exp(), f_z.mT
-    constant = (0.5 * math.log(2 * math.pi) + log_sigma + 0.5 * mu.square() * precision).sum(1, keepdim=True)
-    return frames @ (mu * precision) - 0.5 * frames.square() @ precision - constant
+def _deviation(scores: Tensor, inside: Tensor) -> Tensor:
+    """Returns the standard deviation [batch, 1, 1] of each clip's scores, without those of the padding."""
+
+    def mean(values: Tensor) -> Tensor:
+        return values.where(inside, 0).sum((1, 2), keepdim=True) / inside.sum((1, 2), keepdim=True)
+
+    return mean((scores - mean(scores)).square()).sqrt()

@@ -90,7 +90,7 @@ def generated_speech_losses(model: Vits, batch: Batch, context: ShardContext) ->
     hop, speaker = model.audio.hop_length, model.speakers_of(batch)
     token_mask = length_mask(batch.token_lengths, batch.tokens.shape[1])
     with torch.no_grad():
-        hidden, mean, log_std = model.text_encoder(batch.tokens, token_mask)
+        hidden, mean, log_std = model.encode_text(batch.tokens, token_mask, speaker)
         durations = model.predict_durations(hidden, token_mask, speaker, noise=1.0, length_scale=1.0)
         latent, mask = model.sample_latent(mean, log_std, durations, batch.waves.shape[1] // hop, speaker, noise=1.0)
         magnitudes = model.spectrogram(model.decoder(latent, speaker)[:, 0])

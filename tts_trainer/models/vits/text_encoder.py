@@ -7,13 +7,9 @@ from einops import rearrange
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from tts_trainer.nn.layers import (
-    AnyLayout,
-    ChannelNorm,
-    Dropout,
-    require_at_least,
-    same_conv,
-)
+from tts_trainer.nn.layers import AnyLayout, ChannelNorm, Dropout, require_at_least, same_conv, speaker_projection
+
+SPEAKER_LAYER = 2  # VITS2's speaker joins before the third layer, or before the last of fewer
 
 
 class RelativeAttention(nn.Module):
@@ -78,23 +74,29 @@ class TextEncoder(AnyLayout):
         kernel: int,
         window: int,
         dropout: float,
+        speaker_channels: int = 0,
+        knows_speaker: bool = False,
     ) -> None:
         super().__init__()
         require_at_least(
             1, channels=channels, latent_channels=latent_channels, inner_channels=inner_channels, heads=heads
         )
-        require_at_least(0, layers=layers, window=window)
+        require_at_least(0, window=window)
+        require_at_least(int(knows_speaker), layers=layers)
         self.embedding = nn.Embedding(symbol_count, channels)
         nn.init.normal_(self.embedding.weight, std=channels**-0.5)
         self.layers = nn.ModuleList(
             EncoderLayer(channels, inner_channels, heads, kernel, window, dropout) for _ in range(layers)
         )
         self.output = nn.Conv1d(channels, 2 * latent_channels, 1)
+        self.speaker = speaker_projection(speaker_channels, channels) if knows_speaker else None
 
-    def forward(self, tokens: Tensor, mask: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def forward(self, tokens: Tensor, mask: Tensor, speaker: Tensor | None = None) -> tuple[Tensor, Tensor, Tensor]:
         """Returns the hidden sequence of [batch, tokens], and the prior's mean and log standard deviation."""
         x = self.embedding(tokens).transpose(1, 2) * math.sqrt(self.embedding.embedding_dim) * mask
-        for layer in self.layers:
+        for index, layer in enumerate(self.layers):
+            if self.speaker is not None and index == min(SPEAKER_LAYER, len(self.layers) - 1):
+                x = x + self.speaker(speaker)
             x = layer(x, mask)
         hidden = x * mask
         mean, log_std = (self.output(hidden) * mask).chunk(2, dim=1)
