@@ -247,6 +247,7 @@ class Objective(nn.Module, ABC):
     """How a model is trained: the losses, and the networks that only training needs."""
 
     replaces: Sequence[str] = ()  # parts of the model that follow the run's config, and not that of `init_from`
+    aligned_after: str | None = None  # the phase by whose end `aligned_durations` should be right, if there is one
 
     def __init__(self, model: SpeechModel) -> None:
         super().__init__()
@@ -273,6 +274,10 @@ class Objective(nn.Module, ABC):
     def remarks(self, sample_lengths: Sequence[int]) -> Sequence[str]:
         """Returns warnings for the start of a run on clips of these lengths, such as that a loss can never apply."""
         return []
+
+    def aligned_durations(self, batch: Batch) -> Tensor | None:
+        """Returns the frames of each token in the recordings [batch, tokens], or None if nothing aligns them."""
+        return None
 
     def pictures(self, batch: Batch, context: ShardContext) -> Mapping[str, Tensor]:
         """Returns matrices [height, width] to show in TensorBoard."""

@@ -21,6 +21,14 @@ PRIOR_FRAMES = 300  # the weight of the belief that an encoding says nothing
 VARIANCE_FLOOR = 1e-3
 
 
+def with_neighbours(tokens: Tensor, symbol_count: int) -> Tensor:
+    """Encodes [batch, tokens] without a text encoder, as [batch, tokens, 3 * symbol_count].
+
+    A token's two neighbours tell one blank from another. Four align worse.
+    """
+    return F.pad(F.one_hot(tokens, symbol_count), (0, 0, 1, 1)).unfold(1, 3, 1).flatten(2)
+
+
 class LinearAligner(nn.Module):
     """Aligns one clip at a time, given its text and a mel [bands, pool * frames] that is ln(power) / 4.
 

@@ -57,16 +57,24 @@ _MOVED_CLASSES = {  # within tts_trainer
     "nn.mel_discriminators.MelDiscriminators": "nn.discriminators.MelDiscriminators",
 }
 _VITS_OBJECTIVE = {
+    "alignment_noise": 0.0,
+    "alignment_noise_steps": 5000,
+    "duration_discriminator": False,
     "catch_up": None,
     "token_multiple": 1,
     "pad_to_class": False,
     "weights": {"periodicity": 0, "pitch": 0},
 }
 _ABSENT_ARGUMENTS: dict[str, dict[str, Any]] = {  # of our own classes only: a user's may not take them
+    "models.vits.Flow": {"transformer": False},
+    "models.vits.TextEncoder": {"speaker_channels": 0, "knows_speaker": False},
     "models.vits.HifiGanDecoder": {"source": None},
     "models.vits.IstftDecoder": {"source": None, "emphasis": 0.0},
     "models.vits.VitsObjective": _VITS_OBJECTIVE,
     "models.vits.new_decoder.NewDecoderObjective": _VITS_OBJECTIVE,
+    "models.vits.new_decoder.NewLanguageObjective": _VITS_OBJECTIVE,
+    "models.vits.direct.DirectObjective": _VITS_OBJECTIVE,
+    "models.vits.FinetuneObjective": _VITS_OBJECTIVE,
     "models.styletts2.StyleTts2": {"bridged_pitch": False},
     "models.styletts2.StyleDiffusion": {"log_levels": [-3.0, 1.0]},
     "models.styletts2.Denoiser": {"grown": False},

@@ -11,6 +11,7 @@ from lightning.pytorch import Callback, LightningModule, Trainer
 
 from tts_trainer.console import working_on
 from tts_trainer.engine.loop.loggers import Loggers
+from tts_trainer.engine.monitoring.alignment import AlignmentWatch
 from tts_trainer.engine.monitoring.samples import TEXTS_FILE, prune_samples, write_samples
 from tts_trainer.engine.monitoring.scoring import VoiceScorer
 from tts_trainer.engine.monitoring.validation import VALIDATION, Validator
@@ -31,7 +32,7 @@ class Coordinator(Callback):
 
     def __init__(self, run: Run, loggers: Loggers, signals: Sequence[int], deadline: float | None) -> None:
         self.run, self.loggers, self.signals, self.deadline = run, loggers, signals, deadline
-        self.scorer = VoiceScorer(run, signals, deadline)
+        self.scorer, self.alignment = VoiceScorer(run, signals, deadline), AlignmentWatch(run)
         self.stop_signal, self.out_of_time, self.out_of_patience = 0, False, False
         self.voice_step = 0  # whose weights are in voice/. Only the leader knows it
         self._due = self._replanned = self._ends_phase = False
@@ -71,6 +72,8 @@ class Coordinator(Callback):
             self._save(trainer, {}, with_samples=self._wants_samples())
         elif self._due or self.stop_signal:
             require_sound_weights(run)  # or validation would fail on them, with a worse message
+        if not self.stop_signal:
+            self.alignment.after_step(finished)
         self._idle_since = self._review_began = time.monotonic()
 
     def on_validation_epoch_end(self, trainer: Trainer, pl_module: LightningModule) -> None:

@@ -170,6 +170,9 @@ class BaseObjective(Objective):
     @abstractmethod
     def encode(self, batch: Batch) -> AlignedLatent: ...
 
+    def aligned_durations(self, batch: Batch) -> Tensor:
+        return self.encode(batch).durations
+
     def recorded_pitch(self, batch: Batch) -> Tensor:
         """Returns the pitch from the loader's cache, or tracks it if a batch of one's own lacks it."""
         assert self.model.source is not None

@@ -20,14 +20,13 @@ from tts_trainer.models.vits.base import AlignedLatent, BaseObjective, Windows
 from tts_trainer.models.vits.model import POSTERIOR_INPUT, TRAINING_ONLY
 from tts_trainer.nn.alignment import durations_to_path
 from tts_trainer.nn.layers import length_mask
-from tts_trainer.nn.linear_aligner import LinearAligner
+from tts_trainer.nn.linear_aligner import LinearAligner, with_neighbours
 from tts_trainer.precision import at_least_float32
 
 GUESSED_STEPS = 8  # on the voice's own durations, stretched. Then the aligner learns from its own alignments
 MEMORY_FRAMES = 15_000  # so that the aligner forgets its first alignments
 PHRASE_TOKENS = 9
 PITCH_RANGE = 0.55, 1.9  # times a clip's median; beyond lie a tracker's octave errors
-CONTEXT = 3  # a token and its neighbours, which tell one blank from another. Five align worse
 
 
 @dataclass(frozen=True)
@@ -183,12 +182,11 @@ class DirectObjective(PosteriorFreeObjective):
         return TRAINING_ONLY
 
     def aligner_width(self) -> int:
-        return CONTEXT * self.model.text_encoder.embedding.num_embeddings
+        return 3 * self.model.text_encoder.embedding.num_embeddings
 
     def aligner_inputs(self, batch: Batch, hidden: Tensor) -> Tensor:
         """Returns the tokens themselves, since a text encoder that is learning would confirm its own mistakes."""
-        symbols = F.one_hot(batch.tokens, self.model.text_encoder.embedding.num_embeddings)
-        return F.pad(symbols, (0, 0, CONTEXT // 2, CONTEXT // 2)).unfold(1, CONTEXT, 1).flatten(2)
+        return with_neighbours(batch.tokens, self.model.text_encoder.embedding.num_embeddings)
 
 
 class NewLanguageObjective(DirectObjective):
