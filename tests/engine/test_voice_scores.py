@@ -20,6 +20,7 @@ from tts_trainer.engine.state.allowance import Allowance
 from tts_trainer.engine.state.scoreboard import Standings
 from tts_trainer.errors import Stopped
 from tts_trainer.evaluation import judges
+from tts_trainer.evaluation.recognizer import count_errors
 from tts_trainer.voice_files import read_voice
 
 QUICK = ["trainer.rehearse=false", "checkpoint={every_steps:1,keep:1}", "data.validation_share=0.3", "logger=csv"]
@@ -238,7 +239,31 @@ def test_a_short_run_loads_no_judge_and_says_so(train_toy, monkeypatch):
     monkeypatch.setattr(judges, "Naturalness", None)
     said = flat(train_toy("trainer.rehearse=false", "trainer.max_steps=3"))
     assert "too short to score its voice" in said
-    assert "Probably still improving" in said
+    assert "not known whether the voice can be understood" in said
+    assert "improving" not in said
+
+
+@pytest.mark.parametrize(
+    ("in_voice", "in_recording", "verdict"),
+    [
+        ("zzz", "big cat", "hard or impossible to understand. A recogniser mishears 100% of its characters, and 0%"),
+        ("big cot", "big cat", "longer run should help. A recogniser mishears 14% of its characters, and 0%"),
+        ("zzz", "zzz", "not known whether the voice can be understood"),
+    ],
+)
+def test_a_run_without_time_for_the_recogniser_is_heard_at_its_end(
+    train_toy, monkeypatch, in_voice, in_recording, verdict
+):
+    def hear(wave, *_):
+        return in_recording if abs(wave[-20:]).max() < 0.01 else in_voice  # the toy voice hums to its end
+
+    monkeypatch.setattr(judges, "Recognizer", lambda *_: SimpleNamespace(hear=hear))
+    monkeypatch.setattr(judges, "count_errors", lambda _, heard, language: count_errors("big cat", heard, language))
+    monkeypatch.setattr(Allowance, "total", lambda *_: allowance.RECOGNIZER_SECONDS - 1)
+    said = flat(train_toy(*SCORED, "recognizer=scripted", scripted([2, 4]), "trainer.max_steps=2"))
+    assert "Errors are not scored" in said
+    assert verdict in said
+    assert ("Still improving" in said) == ("impossible" not in verdict)
 
 
 @pytest.mark.long

@@ -1,19 +1,26 @@
-"""What a person is told when a run ends: which step its voice is from, and whether to train on or record more."""
+"""What a person is told when a run ends: its voice's step, whether it is understood, and what to do next."""
 
 import logging
 from statistics import fmean
 
+from tts_trainer.build import targets_in
 from tts_trainer.config.recipes import rerun_command
-from tts_trainer.console import quoted
+from tts_trainer.console import quoted, working_on
+from tts_trainer.engine.monitoring.panel import Panel
 from tts_trainer.engine.state.run import Run
 from tts_trainer.engine.state.scoreboard import Standings
+from tts_trainer.evaluation.judges import Judges
 from tts_trainer.evaluation.ratings import merits
+from tts_trainer.evaluation.recognizer import Errors
+from tts_trainer.voice import Voice
 
 logger = logging.getLogger(__name__)
 CLOSE_TO_THE_RECORDINGS = 0.5  # of merit
 AMPLE_MINUTES = 60  # of speech for each speaker
 MANY_EPOCHS = 50  # with fewer, a voice has not used up the speech that it has
-CLEAR_RISE = 1.05  # of a validation loss
+HARD_TO_UNDERSTAND = 0.15  # more wrong characters than in the recordings. The measured voices have under 0.07 more
+UNKNOWN_LANGUAGE = 0.5  # of wrong characters in the recordings
+NOT_HEARD = "It is not known whether the voice can be understood: listen to it, and run `evaluate`."
 
 
 def log_end(run: Run, unfinished: str, step: int) -> None:
@@ -27,7 +34,8 @@ def log_end(run: Run, unfinished: str, step: int) -> None:
     if reason := run.stepper.replicas.primary.model.reason_it_cannot_speak():
         logger.info("%s", reason)
         return
-    logger.info("%s", closing_advice(run))
+    heard = _recognition_errors(run, step, may_listen=finished)
+    logger.info("%s", _advice(run, heard))
     logger.info("The run's voice is that of step %d%s.", step, "" if step == run.step else ", which scored best")
     text, language = run.corpus.sample_texts[0]
     text = text.replace('"', "")  # no quoting carries these through both cmd.exe and Windows PowerShell
@@ -55,10 +63,40 @@ def log_end(run: Run, unfinished: str, step: int) -> None:
     logger.info("\n".join(lines))
 
 
-def closing_advice(run: Run) -> str:
-    """By the voice's scores, or with fewer than two by the validation loss."""
-    standings = run.standings()
-    return _by_the_voice(run, standings) if len(standings.merits) > 1 else _by_the_loss(run)
+def _recognition_errors(run: Run, step: int, may_listen: bool) -> tuple[Errors, Errors] | None:
+    """Returns the errors in the voice of `step` and in the recordings, if they are known.
+
+    Scoring often has no time for the recogniser. A run that was scored without it has it hear a few sentences now.
+    """
+    config, ratings = run.config, (run.scoreboard.steps.get(step, []), run.scoreboard.recordings)
+    is_unheard = run.scoreboard.steps and not any(rating.errors for rating in ratings[0])
+    if may_listen and is_unheard and config.recognizer and config.data.path:  # the demo downloads no recogniser
+        try:
+            with working_on("listening to the voice"), run.heartbeat.while_alive():
+                judges = Judges(config.recognizer, False, None, run.corpus.tokenizer.language)
+                for reason in judges.missing.values():
+                    logger.warning("%s", reason)
+                allow = [*config.allow, *targets_in(config.model), run.corpus.tokenizer.frontend]
+                ratings = Panel(run, judges, run.heartbeat.beat).rate_a_few(Voice.load(run.folder.path, allow=allow))
+        except Exception as error:  # the run is saved, and has not failed
+            logger.warning("The recogniser could not hear the voice. %r", error)
+    spoken, recorded = (sum((rating.errors for rating in each if rating.errors), Errors()) for each in ratings)
+    return (spoken, recorded) if spoken.characters and recorded.character_rate < UNKNOWN_LANGUAGE else None
+
+
+def _advice(run: Run, heard: tuple[Errors, Errors] | None) -> str:
+    understood = NOT_HEARD
+    if heard:
+        spoken, recorded = (errors.character_rate for errors in heard)
+        understood = f"A recogniser mishears {spoken:.0%} of its characters, and {recorded:.0%} of the recordings'."
+        if spoken - recorded > HARD_TO_UNDERSTAND:
+            return (
+                f"The voice is hard or impossible to understand. {understood}\n"
+                "It needs more steps, more speech or truer transcripts. recipe=kokoro_finetune needs the least speech."
+            )
+    if len((standings := run.standings()).merits) > 1:
+        return f"{_by_the_voice(run, standings)}\n{understood}"
+    return f"The voice was scored too seldom to tell whether more steps would help.\n{understood}"
 
 
 def _by_the_voice(run: Run, standings: Standings) -> str:
@@ -81,18 +119,6 @@ def _by_the_voice(run: Run, standings: Standings) -> str:
     if epochs < MANY_EPOCHS:
         return f"Not there yet: the voice is below the recordings after only {epochs:.1f} epochs. Train longer."
     return "Levelled off below the recordings. Check them with `check listen=true`, or try a larger model."
-
-
-def _by_the_loss(run: Run) -> str:
-    losses, unscored = run.scores, "The voice itself was scored too seldom to tell, which `evaluate` can."
-    if len(losses) < 2:
-        return "Too few validations to tell whether more steps would help."
-    lowest, last = min(losses, key=losses.__getitem__), max(losses)
-    if lowest == last:
-        return f"Probably still improving: the validation loss was still falling. {unscored}"
-    if losses[last] - losses[lowest] > (CLEAR_RISE - 1) * abs(losses[lowest]):
-        return f"Possibly over-trained: the validation loss was lowest at step {lowest}. {unscored}"
-    return f"The validation loss has levelled off. {unscored}"
 
 
 def _use(run: Run, step: int) -> str:

@@ -64,6 +64,11 @@ class Panel:
     def rate(self, voice: Voice) -> list[Rating]:
         return [self._rate(take, say(voice, take, take.seed), voice.sample_rate) for take in self.takes]
 
+    def rate_a_few(self, voice: Voice) -> tuple[list[Rating], list[Rating]]:
+        """Returns the ratings of a few sentences as the voice says them, and as recorded. It needs no `prepare`."""
+        self.takes = list({take.name: take for take in self._takes(FEWEST_TAKES)}.values())
+        return self.rate(voice), list(map(self._rate_recording, self.takes))
+
     def _new_board(self, voice: Voice, round_seconds: float) -> Scoreboard:
         run, seconds = self.run, self._time_a_take(voice)
         if self.judges.recognizer and FEWEST_TAKES * seconds > round_seconds:
