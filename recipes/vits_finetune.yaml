@@ -28,21 +28,6 @@ choices:  # a new run settles each `auto` in this order, and prints why. A key t
   options:
     objective:
       adversarial: {}
-      spectral:  # two losses stand in for the discriminators: short spectra keep the consonants, and the rest the pitch
-        objective:
-          discriminators: null
-          pad_to_class: false
-          window_frames: 128
-          spectral_fft_sizes: [256, 512, 2048]
-          weights: {spectral: 30, periodicity: 20}
-        batch: {step_seconds: 12}
-        optimizer:
-          lr: 5.0e-4
-          overrides: {decoder: {lr: 4.0e-4}, flow: {lr: 3.0e-4}, posterior_encoder: {lr: 1.0e-3}}
-        schedule: {warmup: 0.03}
-        trainer: {max_epochs: 150, max_steps: 3400, average_decay: 0.99}
-        checkpoint: {every_steps: 500}
-        synthesis: {noise: 0.45}
       new_decoder:  # and the discriminators of `defaults`
         model:
           decoder: {channels: 192, emphasis: 0.4, source: {channels: 96}}

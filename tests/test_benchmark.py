@@ -92,7 +92,7 @@ def test_ours_alone_times_the_real_loop(spoken_corpus, tmp_path):
 @pytest.mark.long
 def test_start_time_counts_the_processes_of_a_run_and_ends_them(vits_run, spoken_corpus, tmp_path):
     options = ["--recipes", "vits_finetune", "--data", spoken_corpus, "--budget", "null", "--cache", tmp_path]
-    keys = [f"init_from={vits_run}", "trainer.rehearse=false", "batch.seconds=3", "choices.objective=spectral"]
+    keys = [f"init_from={vits_run}", "trainer.rehearse=false", "batch.seconds=3", "choices.objective=new_decoder"]
     said = subprocess.check_output([sys.executable, SCRIPTS / "start_time.py", *options, *keys], text=True)
     starts = re.findall(r"vits_finetune, (.+): ([\d.]+) CPU seconds", said)
     assert [name for name, _ in starts] == ["first start", "warm cache"]

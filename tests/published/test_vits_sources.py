@@ -171,14 +171,13 @@ def test_a_piper_setting_that_cannot_be_followed_is_named(config, cause):
 
 
 def test_weights_go_on_at_another_sample_rate(vits_run, spoken_corpus, tmp_path, capsys):
-    run = ["recipe=vits_finetune", "choices.objective=spectral", "choices.precision=usual"]
+    run = ["recipe=vits_finetune", "choices.objective=adversarial", "discriminators=none", "choices.precision=usual"]
     run += ["init_sample_rate=12000", f"data.path={spoken_corpus}", f"run_dir={tmp_path}"]
     short = ["batch.seconds=2", "trainer={max_restarts:0,rehearse:false}", "log.sample_speakers=0"]
     assert command(*run, *short) == 2
     assert "needs a whole voice in init_from" in capsys.readouterr().err
     for steps in (1, 2):
         assert command(*run, *short, f"init_from={vits_run}", f"trainer.max_steps={steps}") == 0
-    assert "periodicity" in capsys.readouterr().out
     assert Voice.load(tmp_path).sample_rate == 12000
 
 

@@ -68,7 +68,8 @@ def settled(monkeypatch, published, tmp_path):
         ({"on_gpu": True, "untrained": []}, "new_decoder usual unchanged none text usual"),
         ({"corpus_language": "de"}, "new_decoder new_language unchanged none nothing usual"),
         ({"new_symbols": ["%"]}, "new_decoder usual unchanged none text usual"),
-        ({"given": ["optimizer.frozen"]}, "spectral usual unchanged full text usual"),
+        ({"given": ["optimizer.frozen"]}, "adversarial usual unchanged full text usual"),
+        ({"given": ["objective.discriminators"], "objective": {}}, "new_decoder usual unchanged none text usual"),
         ({"given": ["objective.discriminators", "model.decoder"]}, "adversarial usual unchanged full text usual"),
         ({"networks": ["discriminators"], "untrained": []}, "new_decoder usual unchanged none text usual"),
         (
@@ -84,7 +85,7 @@ def test_the_choices_follow_the_voice_and_only_a_whole_checkpoints_follow_the_de
 @pytest.mark.parametrize(
     ("options", "decoder", "has_source"),
     [
-        (("spectral", "unchanged"), "HifiGan", False),
+        (("adversarial", "unchanged"), "HifiGan", False),
         (("adversarial", "grafted"), "HifiGan", True),
         (("new_decoder", "unchanged"), "Istft", True),
     ],
@@ -93,7 +94,6 @@ def test_an_option_can_be_named_and_builds(settled, options, decoder, has_source
     config, _ = open_initial(settled(f"choices.objective={options[0]}", f"choices.source={options[1]}"))
     assert config.model["decoder"]["_target_"].endswith(f"{decoder}Decoder")
     assert (input_limits(config).pitch_hop is not None) == has_source
-    assert (config.objective["discriminators"] is None) == (options[0] == "spectral")
 
 
 def test_twenty_seconds_stop_the_run_and_name_the_recipe_that_works(published, spoken_corpus, tmp_path, capsys):
@@ -103,8 +103,8 @@ def test_twenty_seconds_stop_the_run_and_name_the_recipe_that_works(published, s
 
 
 def test_mistakes_get_a_message(settled):
-    with pytest.raises(ConfigError, match="Did you mean 'spectral'"):
-        settled("choices.objective=spectrall")
+    with pytest.raises(ConfigError, match="Did you mean 'adversarial'"):
+        settled("choices.objective=adversary")
 
 
 @pytest.mark.long

@@ -25,23 +25,22 @@ class FinetuneChoices:
 
     def objective(self, _: Chosen) -> Choice:
         situation = self.situation
-        if situation.objective.get("discriminators") is None:
-            return "spectral", "the run has no discriminators"
-        if situation.is_given("objective.discriminators"):
-            return "adversarial", "you chose discriminators"
-        if self.is_whole and situation.on_gpu:
-            return "adversarial", "the checkpoint has all its networks, so it trains on as it was trained"
+        if situation.objective.get("discriminators") is not None:
+            if situation.is_given("objective.discriminators"):
+                return "adversarial", "you chose discriminators"
+            if self.is_whole and situation.on_gpu:
+                return "adversarial", "the checkpoint has all its networks, so it trains on as it was trained"
+        if situation.is_given("model.decoder", "objective._target_", "objective.catch_up", "optimizer.frozen"):
+            return "adversarial", "you chose the decoder or what trains. This is slow on a CPU"
         reason = "the voice lacks networks that the paper's training needs"
         if self.is_whole:
-            reason = "the checkpoint could train on as it was trained, but that is too slow on a CPU"
-        if situation.is_given("model.decoder", "objective._target_", "objective.catch_up", "optimizer.frozen"):
-            return "spectral", f"{reason}, and you chose the decoder or what trains"
+            reason = "the paper's training needs a GPU and discriminators"
         if (seconds := situation.corpus_seconds) < LEAST_SECONDS:
             too_little = f"{seconds:.0f} s of speech is too little for it, and the voice may not be understood"
             if not situation.is_given("trainer.max_steps"):  # which makes the run a trial
                 raise DataError(
                     f"This recipe trains a new decoder. {too_little}. Record two minutes or more, or take "
-                    "recipe=kokoro_finetune, without init_from, which has worked from 30 s. To try all the same, add "
+                    "recipe=kokoro_finetune, without init_from, which has worked from 20 s. To try all the same, add "
                     "choices.objective=new_decoder."
                 )
             reason = too_little
