@@ -41,6 +41,12 @@ trim_silence: 0.3
 # Bring each clip's speech to this RMS level in dBFS, as far as its peak allows. null: as recorded.
 loudness: -23
 
+# Take steady noise out of the cached copies of the clips that the check finds noisy.
+denoise: false
+
+# Train also on the clips in which the check hears music.
+keep_music: false
+
 # Loader workers per rank. auto: at most 2, and fewer where CPUs, memory or work are short.
 workers: auto
 

@@ -17,3 +17,12 @@ def write_media(path, samples, rate, codec="aac", video=False, options=None):
         frame.rate, frame.pts = rate, 0
         file.mux([*track.encode(frame), *track.encode(None)])
     return path
+
+
+def chords(seconds, rate):
+    """Plucked chords, two a second, with an RMS of 1."""
+    rng, time = np.random.default_rng(0), np.arange(rate // 2) / rate
+    roots = rng.choice([0, 2, 4, 5, 7, 9], round(2 * seconds))
+    partials = 110 * 2 ** ((roots[:, None] + [0, 12, 16, 19]) / 12)[..., None] * np.arange(1, 6)
+    wave = (np.sin(2 * np.pi * partials[..., None] * time).sum(axis=(1, 2)) * np.exp(-4 * time)).ravel()
+    return wave / wave.std()

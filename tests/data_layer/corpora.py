@@ -26,7 +26,7 @@ def defaults(section):
 
 def data_settings(path=None, **changes):
     """Clips stay as they were recorded, so that a test can compare their samples."""
-    changes = {"trim_silence": None, "loudness": None} | changes
+    changes = {"trim_silence": None, "loudness": None, "denoise": False} | changes
     path = [str(one) for one in path] if isinstance(path, list) else path and str(path)
     changes = {key: str(value) if isinstance(value, Path) else value for key, value in changes.items()}
     return DataSettings(**defaults("data") | {"path": path} | changes)

@@ -10,11 +10,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 import soundfile
+from scipy.signal import fftconvolve
 
+from tests.audio.media import chords
 from tests.data_layer.corpora import LIMITS, data_settings, prepare, survey, text_settings, write, write_clip
 from tests.support import command
 from tts_trainer import load_config, load_corpus
-from tts_trainer.audio.repair import measure_levels
+from tts_trainer.audio.levels import measure_levels
 from tts_trainer.data.corpus import CorpusRequest
 from tts_trainer.data.record import CorpusRecord
 from tts_trainer.data.report.files import write_reports
@@ -75,6 +77,47 @@ def test_the_noise_under_speech_is_measured_within_3_db(decibels):
 def test_hiss_silent_edges_and_a_quiet_clip_are_found_and_nothing_else(spoilt):
     assert warnings(survey(spoilt, NATIVE)) == {("1", "noisy"), ("2", "edge_silence"), ("3", "uneven_level")}
     assert warnings(survey(spoilt, NATIVE, trim_silence=0.2, loudness=-26)) == {("1", "noisy")}
+
+
+def test_music_is_excluded_and_hum_hiss_and_a_gated_hum_are_not(tmp_path):
+    waves = [speech(index) for index in range(5)]
+    time = np.arange(10 * RATE) / RATE
+    hum = sum(0.01 / number * np.sin(2 * np.pi * 50 * number * time) for number in range(1, 20))
+    for index, behind in enumerate([0.2 * waves[0].std() * chords(10, RATE), hum, noise(10 * RATE, -40), hum]):
+        waves[index] = waves[index] + behind[: len(waves[index])]
+    waves[3] = np.pad(waves[3], RATE)
+    manifest = corpus_of(tmp_path, waves)
+    for keys, expected in [({}, [1]), ({"denoise": True}, [1]), ({"keep_music": True}, [])]:
+        findings = survey(manifest, NATIVE, **keys).findings
+        assert [(one.line, one.code) for one in findings if one.action == "excluded"] == [
+            (line, "music") for line in expected
+        ]
+
+
+def test_a_room_is_reported_and_noise_is_not_taken_for_one(tmp_path):
+    tail = noise(RATE // 2, 0) * np.logspace(0, -3, RATE // 2)  # 60 dB in half a second
+    room = np.concatenate([[0.7], 0.5 * tail / np.linalg.norm(tail)])
+    dry = [speech(index) for index in range(4)]
+    corpora = {
+        "dry": dry,
+        "noisy": [wave + noise(len(wave), -40) for wave in dry],
+        "room": [fftconvolve(wave, room) for wave in dry],
+    }
+    for name, waves in corpora.items():
+        codes = {finding.code for finding in survey(corpus_of(tmp_path / name, waves), NATIVE).findings}
+        assert ("reverberant" in codes, "music" in codes) == (name == "room", False)
+
+
+def test_only_the_noisy_clip_is_denoised_and_only_in_the_cache(spoilt, tmp_path):
+    before, keys = (spoilt.parent / "1.wav").read_bytes(), {"cache_dir": tmp_path}
+    plain, denoised = (waves_of(prepare(spoilt, NATIVE, denoise=choice, **keys)) for choice in (False, True))
+    assert [name for name in plain if not np.array_equal(plain[name], denoised[name])] == ["1"]
+    ours, theirs = (waves["1"][: 100 * 512].reshape(100, -1).std(axis=1) for waves in (denoised, plain))
+    assert ours.min() < theirs.min() / 3 < theirs.max() * 0.6 < ours.max()
+    assert np.corrcoef(denoised["1"], plain["1"])[0, 1] > 0.95
+    findings = survey(spoilt, NATIVE, denoise=True, **keys).findings
+    assert [(one.line, one.code) for one in findings if one.code in ("noisy", "denoised")] == [(2, "denoised")]
+    assert (spoilt.parent / "1.wav").read_bytes() == before
 
 
 def test_trimming_keeps_all_the_speech_and_the_margin(spoilt):

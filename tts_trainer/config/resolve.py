@@ -32,7 +32,8 @@ RESOLVED_AT_FIRST_START = (  # which turns them into other keys
 MEASURED = ("batch.seconds", "batch.shards", "trainer.precision", "trainer.schedule_steps")  # in place of `auto`
 # These cannot change, nor can any key that is not applied.
 FIXED = (
-    *("trainer.schedule_steps", "trainer.replans", "data.loudness", "data.trim_silence", "optimizer._target_"),
+    *("trainer.schedule_steps", "trainer.replans", "optimizer._target_"),
+    *("data.loudness", "data.trim_silence", "data.denoise"),
     *RESOLVED_AT_FIRST_START,
 )
 ARCHITECTURE = ("family", "size", "audio", "model", "objective")

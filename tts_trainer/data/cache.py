@@ -17,7 +17,8 @@ import soundfile
 import soxr
 
 from tts_trainer.audio.io import decode, open_audio, to_int16
-from tts_trainer.audio.repair import AudioFault, Levels, measure_levels, peak_of, repair
+from tts_trainer.audio.levels import Levels, denoise, measure_levels
+from tts_trainer.audio.repair import AudioFault, peak_of, repair
 from tts_trainer.data.check.findings import Source
 from tts_trainer.data.folder import short_digest
 from tts_trainer.data.manifests.packed import read_packed
@@ -83,11 +84,12 @@ class Facts(NamedTuple):
 class AudioCache:
     root: Path
     sample_rate: int
+    denoises: bool = False
 
     @property
     def variant(self) -> str:
         """Names all that a clip's samples depend on besides its file. Corpora of one variant share their clips."""
-        return f"audio-{self.sample_rate}-{short_digest(VERSION.encode())[:8]}"
+        return f"audio-{self.sample_rate}-{short_digest(f'{VERSION} {self.denoises}'.encode())[:8]}"
 
     def add(self, sources: Sequence[Source], max_seconds: float, packs: Packs) -> list[Facts | AudioFault]:
         """Stores stretches of one file, unless the packs have them. An over-long one is refused from the header."""
@@ -120,7 +122,7 @@ class AudioCache:
             with open_recording(source.path) as (file, digest_of):
                 if digest_of(span := stretch(file, source, float("inf"))) != entry.digest:
                     raise AudioFault("changed", "It has changed since it was checked.")
-                wave, _, _ = self._decode(file, span)
+                wave, *_ = self._decode(file, span)
         except AudioFault as fault:
             raise DataError(
                 f"The cached copy of {source.path} is lost, and cannot be made again. {fault} "
@@ -129,18 +131,23 @@ class AudioCache:
         logger.warning("The cached copy of %s was missing or damaged, and was made again.", source.path)
         return _as_stored(wave, entry.exponent)
 
-    def _decode(self, file: soundfile.SoundFile, span: tuple[int, int]) -> tuple[np.ndarray, dict[str, str], float]:
-        """Returns the clip as the model will get it, the notes on it, and its length in seconds."""
+    def _decode(self, file: soundfile.SoundFile, span: tuple[int, int]) -> tuple[np.ndarray, dict, Levels, float]:
+        """Returns the clip as the model will get it, the notes on it, its levels, and its length in seconds."""
         decoded = decode(file, *span)
         wave, notes = repair(decoded, file.samplerate, self.sample_rate)
-        return wave, notes, len(decoded) / file.samplerate
+        levels = measure_levels(wave, self.sample_rate)
+        if self.denoises and levels.is_noisy and not levels.has_music:
+            wave = denoise(wave, self.sample_rate).clip(-1, 1)
+            notes["denoised"] = f"Its speech was only {levels.above_noise:.0f} dB above the noise."
+            levels = measure_levels(wave, self.sample_rate)._replace(has_music=False, decay=levels.decay)
+        return wave, notes, levels, len(decoded) / file.samplerate
 
     def _store(self, digest: str, file: soundfile.SoundFile, span: tuple[int, int], packs: Packs) -> Facts:
-        wave, notes, seconds = self._decode(file, span)
+        wave, notes, levels, seconds = self._decode(file, span)
         peak, rms = peak_of(wave), float(np.sqrt(np.square(wave).mean(dtype=np.float64)))
         exponent = min(int(np.frexp(peak)[1]), 0)
         pack, offset, _ = packs.put(digest, data := _as_stored(wave, exponent))
-        entry, levels = Entry(digest, len(wave), exponent, pack, offset), measure_levels(wave, self.sample_rate)
+        entry = Entry(digest, len(wave), exponent, pack, offset)
         facts = Facts(entry, short_digest(data), seconds, peak, rms, notes, levels)
         packs.put(f"facts of {digest}", json.dumps(facts).encode())
         return facts

@@ -96,7 +96,7 @@ class CorpusRequest:
             raise ConfigError("No phase of this run learns from data.extra_texts. Remove it.")
         self._sampling, self._fresh = build_sampling(data.sampling), Tokenizer.starting(self.text, self.tokenizer)
         self._description = " + ".join([data.path] if isinstance(data.path, str) else data.path or ["the demo corpus"])
-        self._audio = AudioCache(data.cache_path, limits.sample_rate)
+        self._audio = AudioCache(data.cache_path, limits.sample_rate, data.denoise)
         self.folder = CorpusFolder(data.cache_path, data.paths, self._audio.variant)
 
     def open(

@@ -36,6 +36,8 @@ class DataSettings:
     accept_changes: bool
     trim_silence: float | None
     min_validation_clips: int
+    denoise: bool
+    keep_music: bool
 
     def __post_init__(self) -> None:
         paths = [self.path] if isinstance(self.path, str) else self.path

@@ -32,6 +32,8 @@ _ABSENT_KEYS: dict[str, dict[str, Any]] = {
         "merge_speakers": False,
         "accept_changes": False,
         "trim_silence": None,
+        "denoise": False,
+        "keep_music": True,
         "min_validation_clips": 1,
     },
     "optimizer": {"_target_": None, "options": {}},

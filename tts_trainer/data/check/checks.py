@@ -109,6 +109,8 @@ def check_audio(row: Row, measure: Facts | AudioFault, data: DataSettings, findi
     if measure.seconds < data.min_seconds:
         findings.on_row(row, "too_short", f"It lasts {measure.seconds:.3f} s, under {data.min_seconds:g} s.")
         return None
+    if measure.levels.has_music and not data.keep_music:
+        findings.on_row(row, "music", "Held notes sound behind its speech.")
     for code, cause in measure.notes.items():
         findings.on_row(row, code, cause)
     if measure.peak < _QUIET_PEAK and data.loudness is None:

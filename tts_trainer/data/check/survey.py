@@ -66,7 +66,7 @@ def survey_corpus(
 
     `text` is given for a new run, whose language is yet to be chosen. `record` is that of a run to resume.
     """
-    cache, began = AudioCache(data.cache_path, limits.sample_rate), time.time_ns()
+    cache, began = AudioCache(data.cache_path, limits.sample_rate, data.denoise), time.time_ns()
     survey = Survey(description, cache, folder or CorpusFolder(cache.root, data.paths, cache.variant), tokenizer)
     survey.folder.hold()
     record = record or CorpusRecord()

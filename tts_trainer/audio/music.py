@@ -1,0 +1,44 @@
+"""Finds music under speech by its notes.
+
+A voice's harmonics glide and swell all the time, and noise has no steady phase. An instrument holds a frequency and a
+level, so its partial advances by the same angle from frame to frame. So does hum, but hum never stops.
+"""
+
+import numpy as np
+import soxr
+from numpy.lib.stride_tricks import sliding_window_view
+
+_RATE, _WINDOW, _HOP, _LOWEST_BIN = 6000, 512, 128, 4  # 45 Hz to 3 kHz
+_APART, _PAIRS = 2, 4  # a partial is held if this many pairs of frames agree, which takes 0.19 s
+_LEAST_COHERENCE = 0.97
+_FAINTEST, _LOUDEST = 1e-5, 0.03  # of the mean power. A louder partial may be a long vowel
+_ABOVE_HUM = 5  # times the power below which its frequency seldom falls
+_GATED = 1e-4  # of the mean power. Padding and a noise gate stop even hum
+_MUSICAL_SHARE = 0.11  # of a clip's frames. Speech alone has about 0.01, and in a bare room 0.03
+
+
+def held_notes(wave: np.ndarray, sample_rate: int) -> np.ndarray:
+    """Takes several seconds of speech, and returns for each frame of 21 ms whether a note is held."""
+    samples = soxr.resample(wave, sample_rate, _RATE)
+    frames = sliding_window_view(samples, _WINDOW)[::_HOP] * np.hanning(_WINDOW).astype(np.float32)
+    spectra = np.fft.rfft(frames)[:, _LOWEST_BIN:]
+    power = np.square(np.abs(spectra))
+
+    def over_pairs(values: np.ndarray) -> np.ndarray:
+        return np.mean([values[first : len(values) - _PAIRS + 1 + first] for first in range(_PAIRS)], axis=0)
+
+    held = over_pairs(power[_APART:] + power[:-_APART]) / 2
+    is_steady = np.abs(over_pairs(spectra[_APART:] * spectra[:-_APART].conj())) > _LEAST_COHERENCE * held
+    middle = power[(_APART + _PAIRS) // 2 :][: len(held)]
+    is_peak = (middle >= np.roll(middle, 1, axis=1)) & (middle >= np.roll(middle, -1, axis=1))
+    usual = (totals := power.sum(axis=1)).mean()
+    sounding = power[totals >= _GATED * usual]
+    floor = np.sort(sounding, axis=0)[len(sounding) // 10]
+    is_faint = (held > _FAINTEST * usual) & (held < _LOUDEST * usual)
+    return (is_steady & is_peak & is_faint & (held > _ABOVE_HUM * floor)).any(axis=1)
+
+
+def has_music(wave: np.ndarray, sample_rate: int) -> bool:
+    """Judges a clip by itself. A second without notes is added, so that one long vowel counts little."""
+    notes = held_notes(wave, sample_rate)
+    return bool(notes.sum() > _MUSICAL_SHARE * (len(notes) + _RATE / _HOP))
