@@ -132,6 +132,12 @@ def test_a_broken_sample_costs_only_its_row(tmp_path, samples, cause):
     assert [cause in one for one in causes] == [True]
 
 
+def test_an_id_is_never_taken_for_the_text(tmp_path):
+    samples = ({"__key__": key, "flac": b"1", "json": {"speaker": "anna", "_id": key}} for key in "ab")
+    with pytest.raises(DataError, match="has no text: its header is 'speaker,_id,"):
+        read(write_tar(tmp_path / "a.tar", *samples))
+
+
 def test_a_key_may_recur_in_another_shard(tmp_path):
     write_tar(tmp_path / "1.tar", spoken("a"), spoken("b"))
     write_tar(tmp_path / "2.tar", spoken("c", __key__="a"))

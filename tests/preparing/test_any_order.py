@@ -93,6 +93,8 @@ class Person(RuleBasedStateMachine):
         if rows := rows_of(self.corpus):
             row = pick(rows, place)
             seen = {key: cell.strip() for key, cell in row.items()} | {"dropped": False}
+            if kind == "dropped" and self.would_be_an_old_list(rows, row):
+                return
             self.wish(row["audio"], seen, changes := self.changes(seen, kind, spelling))
             if kind == "dropped":
                 rows.remove(row)
@@ -102,6 +104,13 @@ class Person(RuleBasedStateMachine):
             else:
                 row.update(changes)
             write_rows(self.corpus, rows)
+
+    def would_be_an_old_list(self, rows, row):
+        """A list without any of the latest clips is warned of, and the person puts the row back."""
+        write_rows(self.corpus, [other for other in rows if other is not row])
+        codes = {finding.code for finding in self.read()[1]}
+        write_rows(self.corpus, rows)
+        return "old_list" in codes
 
     @rule(place=places, kind=kinds, spelling=spellings)
     def edit_on_the_served_page(self, place, kind, spelling):

@@ -122,6 +122,45 @@ def test_an_editor_that_saves_its_old_copy_does_not_undo_a_correction_in_silence
     assert [(GOATS in cause, "It is kept" in cause) for cause in conflicts()] == [(True, False), (False, True)]
 
 
+def test_an_editor_that_stays_open_across_prepare_drops_no_new_clip(capsys):
+    old = rows_of(CORPUS)
+    add_recording()
+    for _ in range(2):  # it is still open after the list has been mended
+        write_rows(CORPUS, [old[0], old[1] | {"text": GOATS}, old[3]])
+        assert texts_of(CORPUS) == [FIRST[0], GOATS, FIRST[3], *SECOND]
+        assert [finding.code for finding in trained_on(CORPUS)[1]] == ["old_list"]
+        prepare()
+        assert "lacks all 3 clips" in " ".join(capsys.readouterr().err.split())
+        assert [row["text"] for row in rows_of(CORPUS)] == [FIRST[0], GOATS, FIRST[3], *SECOND]
+        assert not trained_on(CORPUS)[1]
+
+
+def test_new_clips_are_dropped_by_deleting_some_of_their_rows_or_their_files_too():
+    add_recording()
+    rows = rows_of(CORPUS)
+    write_rows(CORPUS, rows[4:5])
+    assert (texts_of(CORPUS), trained_on(CORPUS)[1]) == ([SECOND[0]], [])
+    write_rows(CORPUS, rows[:4])
+    for row in rows[4:]:
+        (CORPUS / row["audio"]).unlink()
+    assert (texts_of(CORPUS), trained_on(CORPUS)[1]) == (list(FIRST), [])
+
+
+def test_an_old_copy_from_before_a_recut_holds_each_sentence_once():
+    old = LIST.read_bytes()
+    prepare("min_seconds=3.5")
+    LIST.write_bytes(old)
+    assert sorted(texts_of(CORPUS)) == sorted(FIRST)
+
+
+def test_an_old_copy_does_not_undo_a_change_of_the_subtitles_in_silence():
+    old = LIST.read_bytes()
+    replace_in(SUBTITLES, "boats", "goats")
+    prepare()
+    LIST.write_bytes(old)
+    assert [GOATS in cause for cause in conflicts()] == [True]
+
+
 def test_a_list_saved_in_a_code_page_loses_no_letters():
     replace_in(LIST, "morning to all", "morning to Łódź")
     replace_in(LIST, "boats", "żagle")

@@ -95,7 +95,6 @@ class CorpusRecord:
         return replace(
             options,
             merge_speakers=data.merge_speakers,
-            cache_dir=data.cache_path,
             code_page=self.code_page,
             revision=self.revision,
         )

@@ -13,12 +13,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from babel.lists import format_list
 from jinja2 import ChoiceLoader, PackageLoader
+from markupsafe import Markup
 from rich import box
 from rich.console import Console
 from rich.table import Column, Table
 
-from tts_trainer.data.report.markup import PAGES, Html, player, tag
-from tts_trainer.data.report.tally import printable
+from tts_trainer.data.check.findings import printable
+from tts_trainer.data.report.markup import PAGES, player
 from tts_trainer.evaluation.ratings import FIGURES, MARGIN, MEASUREMENTS, clearly_above, merits, places, shown
 from tts_trainer.evaluation.recognizer import compared_texts
 from tts_trainer.evaluation.scoring import Reference, Trial, compare_voices, summarize
@@ -227,15 +228,19 @@ def marked_words(transcript: str, heard: str, language: str) -> list[str]:
     space = " " if has_spaces(language) else ""
     expected, actual = (text.split() if space else list(text) for text in compared_texts(transcript, heard, language))
     if not expected:
-        return [tag("mark", space.join(actual))] if actual else []
+        return [_tag("mark", space.join(actual))] if actual else []
     pieces: list[str] = []
     for chunk in require_extra("jiwer", "evaluate").process_words(" ".join(expected), " ".join(actual)).alignments[0]:
         written = space.join(expected[chunk.ref_start_idx : chunk.ref_end_idx])
         said = space.join(actual[chunk.hyp_start_idx : chunk.hyp_end_idx])
-        wrong = [tag(name, text) for name, text in (("del", written), ("mark", said)) if text]
+        wrong = [_tag(name, text) for name, text in (("del", written), ("mark", said)) if text]
         pieces += [said] if chunk.type == "equal" else wrong
     return pieces
 
 
-def _level_player(wave: np.ndarray, sample_rate: int) -> Html:
+def _tag(name: str, text: str) -> Markup:
+    return Markup("<{0}>{1}</{0}>").format(name, printable(text))
+
+
+def _level_player(wave: np.ndarray, sample_rate: int) -> Markup:
     return player(wave / max(float(wave.std()) / LEVEL, float(np.abs(wave).max()), 1e-6), sample_rate)

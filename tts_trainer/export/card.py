@@ -15,7 +15,8 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from tts_trainer.audio.io import write_pieces
 from tts_trainer.console import quoted
 from tts_trainer.contract import LANGUAGE
-from tts_trainer.data.report.tally import duration, printable
+from tts_trainer.data.check.findings import printable
+from tts_trainer.data.report.summary import duration
 from tts_trainer.errors import UserError, escape_controls
 from tts_trainer.evaluation.ratings import FIGURES, MEASUREMENTS, shown
 from tts_trainer.export.kokoro import MODEL_FILE

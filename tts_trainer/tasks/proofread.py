@@ -34,7 +34,7 @@ def proofread(config: Mapping[str, Any]) -> None:
     if len(data.paths) != 1:
         raise UserError("Name one corpus, such as data.path=my_corpus.")
     root = full_path(data.audio_root) if data.audio_root else None
-    options = ReadOptions(data.columns, root, data.encoding, settings.language, cache_dir=data.cache_path)
+    options = ReadOptions(data.columns, root, data.encoding, settings.language)
     with _listen(Proofreader(data.paths[0], options), settings.port) as server:
         for finding in (one for current in server.proofreader.lists.values() for one in current.problems()):
             logger.warning("%s: %s", finding.file, finding.cause)

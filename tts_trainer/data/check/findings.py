@@ -25,6 +25,7 @@ POLICY: dict[str, tuple[Action, str]] = {
     "unquoted_text": ("repaired", _NOTHING),
     "bad_extra": ("excluded", "Give it a value like those of the other rows, or take the name out of data.extras."),
     "conflict": ("warned", "Two edits disagree. Choose between them with the verb proofread."),
+    "old_list": ("warned", "To drop them all, use the verb proofread, or delete their files too."),
     "unused_correction": ("warned", "If it is another corpus's file, move it there."),
     "mixed_channels": ("warned", "If the channels hold different people, write each to a file of its own."),
     "legacy_encoding": ("warned", "If that reads wrongly, set data.encoding or save the file as UTF-8."),

@@ -107,11 +107,13 @@ def find_roles(table: Table, locator: AudioLocator, options: ReadOptions) -> tup
     if table.header:  # a column of numbers with a name of its own is neither the text nor the speaker
         extras = extra_columns(table.header, options.extras).values()
         free = {index: cells for index, cells in free.items() if not (index in extras or _mostly(cells, str.isdecimal))}
+    if table.kind == "WebDataset":  # a sample's JSON holds ids and scores of all kinds
+        free = {index: cells for index, cells in free.items() if _is_prose(cells)}
     if options.revision > 1:
         free = _set_aside(roles, free)
     if not _assign(roles, free, paths):
         if table.header and not free:
-            header = quote(table.separator.join(table.header))
+            header = quote((table.separator or ",").join(table.header))
             raise DataError(f"{path} has no text: its header is {header}. Add a column `text` with what is said.")
         cause = "its columns can be read in more than one way" if free else "it has no text"
         raise _undecided(table, cause, audio)

@@ -74,6 +74,7 @@ class CurrentList:
         self.rows: dict[str, list[Row]] = defaultdict(list)
         self.unused: list[Correction] = []  # for clips that are not in this corpus
         self.merged: list[Correction] = []
+        self.unseen: list[str] = []  # clips that are newer than the copy of the list that an editor saved
         self._set_by_page: set[tuple[str, str]] = set()
         for row in rows or ():
             if row.audio:
@@ -81,7 +82,7 @@ class CurrentList:
         history = read_corrections(self.work / _HISTORY) if (self.work / _HISTORY).exists() else []
         self.ids = {one.item.get("id") for one in history if own}
         if rows is not None:  # a list that is gone is written again, and does not drop every clip
-            self._take_rows(history if own else [])
+            self._take_rows()
         self.saved = {
             path: path.read_bytes()
             for name in Folder(folder).files
@@ -129,6 +130,9 @@ class CurrentList:
 
     def problems(self) -> Findings:
         findings = Findings()
+        if kept := [name for name in self.unseen if not _is_out(self.clips.get(name))]:
+            cause = f"It lacks all {len(kept):,} clips that were added last, such as {quote(kept[0])}. They are kept."
+            findings.general("old_list", f"{cause} An editor may have saved its old copy.", str(self.folder / LIST))
         for name, clip in self.clips.items():
             place = next(((row.file, row.line) for row in self.rows.get(name, ())), (str(self.folder / LIST), None))
             for conflict in clip.describe_conflicts():
@@ -148,22 +152,29 @@ class CurrentList:
         name = unicodedata.normalize("NFC", spelt_out(name.replace(os.sep, "/")))
         return f"{name} from {source.start:.3f} s" if source.start else name
 
-    def _take_rows(self, history: Sequence[Correction]) -> None:
-        """Whatever differs from the list as it was last stored is an edit by hand."""
-        undone = {(i["audio"], key, i["was"][key]) for i, _, _ in history for key in FIELDS.keys() & i.keys()}
+    def _take_rows(self) -> None:
+        """Whatever differs from the list as it was last stored is an edit by hand.
+
+        An editor that stayed open saves an older list. It lacks the latest clips, and has values that were replaced.
+        """
+        added, replaced = self.facts["added"], set(map(tuple, self.facts["replaced"]))
+        seen = max((added.get(name, 1) for name in self.rows), default=1)
         for name, rows in self.rows.items():
             if name not in self.clips:
                 self.clips[name] = _added_by_hand(name) if self.own else ListedClip(name, **_fields_of(rows[0]))
         for name, clip in self.clips.items():
             rows = self.rows.get(name, [])
             first = rows[0] if rows else None
+            if added.get(name, 1) > seen and not clip.dropped and (self.folder / name).exists():
+                self.unseen.append(name)
+                continue
             for key, value in (_fields_of(first) if first else {"dropped": True}).items():
                 if value == (before := getattr(clip, key)):
                     continue
                 is_damaged = isinstance(value, str) and _has_lost_letters(value, before)
                 if not (is_damaged and _is_only_damaged(str(value), before)):
                     clip.correct(key, value)
-                    if is_damaged or (name, key, value) in undone:  # the latter when an editor saves its old copy
+                    if is_damaged or (name, key, value) in replaced:
                         clip.dispute(key, before)
             if first and self.own:
                 clip.extras = dict(first.extras or {})
@@ -244,6 +255,7 @@ class PreparedList(CurrentList):
         """Renaming the list commits it with its index, so that no crash makes a new row look like an edit by hand."""
         if self.obstacle:
             raise DataError(self.obstacle)
+        self._note_changes()
         next_list, next_index, text = self.work / _NEXT_LIST, self.work / _NEXT_INDEX, self._as_csv().encode()
         if next_index.exists():
             next_index.unlink() if next_list.exists() else next_index.replace(self.work / _INDEX)
@@ -265,6 +277,18 @@ class PreparedList(CurrentList):
                 kept = self.work / f"{uuid.uuid4().hex[:8]}_{path.name}"
                 path.unlink() if holds_corrections(path) else path.replace(kept)
         self._as_read, self.merged, self.saved = text, [], {}
+
+    def _note_changes(self) -> None:
+        """Numbers the lists in which clips first appear, and keeps the values that the new list replaces."""
+        added, replaced = self.facts["added"], self.facts["replaced"]
+        added |= dict.fromkeys(self.rows.keys() - added.keys(), 1)
+        number = max(added.values(), default=0) + 1
+        for name, clip in self.clips.items():
+            if name in added:
+                listed = _fields_of(self.rows[name][0]) if name in self.rows else {"dropped": name not in self.unseen}
+                replaced += [[name, key, value] for key, value in listed.items() if value != getattr(clip, key)]
+            elif not clip.dropped:
+                added[name] = number
 
     def _contents(self) -> bytes:
         return self.path.read_bytes() if self.path.exists() else b""
@@ -390,7 +414,7 @@ def _as_correction(row: dict[str, Any], clip: ListedClip) -> dict[str, Any]:
 
 def _read_index(work: Path | None) -> tuple[dict[str, Any], dict[str, ListedClip]]:
     """Returns what is known of a prepared corpus, and all its clips, as they were last stored."""
-    facts: dict[str, Any] = {"id": uuid.uuid4().hex, "recordings": {}, "notes": []}
+    facts: dict[str, Any] = {"id": uuid.uuid4().hex, "recordings": {}, "notes": [], "added": {}, "replaced": []}
     if not work:
         return facts, {}
     path = work / (_NEXT_INDEX if (work / _NEXT_INDEX).exists() and not (work / _NEXT_LIST).exists() else _INDEX)

@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections import Counter
 from pathlib import Path
 
 import bracex
@@ -15,11 +16,11 @@ from tts_trainer.data.manifests.lhotse import companion
 from tts_trainer.data.manifests.listing import Listing, ReadOptions, require_within_limit
 from tts_trainer.data.manifests.lists import lists_audio, read_list
 from tts_trainer.data.manifests.locating import (
-    SPLITS,
     Folder,
     audio_stem,
     has_audio_suffix,
     is_prepared,
+    parts_to_read,
     speakers_by_folder,
     split_of,
     splits_by_folder,
@@ -77,13 +78,17 @@ def read_uncorrected(path: Path, options: ReadOptions) -> list[Listing]:
                 f"{path} is one recording, not a corpus. Split it into clips with "
                 f"`python -m tts_trainer prepare {quoted(f'source={path}')} out=my_corpus`, and give that folder."
             )
-        if shard := _as_shard(path):
-            return [read_shards(path, [shard], options)]
-        if path.name in _KALDI_FILES and (folder := Folder(path.parent)).file("wav.scp"):
-            return [read_kaldi(folder, options)]
-        return [read_list(companion(path, "recordings", "supervisions") or path, options)]
+        return [_read_file(path, options)]
     except OSError as error:
         raise DataError(f"Cannot read {error.filename or path}: {error.strerror}.") from None
+
+
+def _read_file(path: Path, options: ReadOptions) -> Listing:
+    if shard := _as_shard(path):
+        return read_shards(path, [shard], options)
+    if path.name.lower() in _KALDI_FILES and (folder := Folder(path.parent)).file("wav.scp"):
+        return read_kaldi(folder, options)
+    return read_list(companion(path, "recordings", "supervisions") or path, options)
 
 
 def _as_shard(path: Path) -> Path | None:
@@ -143,21 +148,19 @@ def _read_folder(folder: Folder, options: ReadOptions) -> list[Listing]:
 
 def _read_lists_in(folder: Folder, options: ReadOptions) -> list[Listing]:
     if named := _named_list(folder, options):
-        return [read_kaldi(folder, options) if named.name.lower() == "wav.scp" else read_list(named, options)]
+        return [_read_file(named, options)]
     places = [folder, *(Folder(path) for path in map(folder.folder, _LIST_FOLDERS) if path)]
     lists = [path for place in places for path in _candidates(place) if lists_audio(path, options)]
     if any("supervisions" in path.name for path in lists):  # Lhotse's cuts repeat them, and may be augmented
         lists = [path for path in lists if "cuts" not in path.name]
     twins = {path for path in lists if path.suffix == ".cleaned" and path.with_suffix("") in lists}
     unwanted = {path.with_suffix("") for path in twins} if options.wants_phonemes else twins
-    lists = [path for path in lists if path not in unwanted]
-    if len(lists) <= 1:
-        return [read_list(path, options) for path in lists]
-    by_split = {split: [path for path in lists if split_of(path.name) == split] for split in (*SPLITS, None)}
-    if len(by_split["train"]) != 1 or len(by_split["validation"]) > 1 or by_split[None]:
-        names = ", ".join(str(path.relative_to(folder.path)) for path in lists)
+    splits = {path: split_of(path.name) for path in lists if path not in unwanted}
+    counts = Counter(splits.values())
+    if len(splits) > 1 and (counts["train"] != 1 or counts["validation"] > 1 or counts[None]):
+        names = ", ".join(str(path.relative_to(folder.path)) for path in splits)
         raise DataError(f"{folder.path} has several lists: {names}. Choose one, such as data.path={lists[0]}")
-    return _by_split({path: [read_list(path, options)] for path in lists if path not in by_split["test"]}, lists)
+    return list(_read_parts({path: path for path in splits}, splits, options).values())
 
 
 def _named_list(folder: Folder, options: ReadOptions) -> Path | None:
@@ -179,22 +182,32 @@ def _named_list(folder: Folder, options: ReadOptions) -> Path | None:
 def _read_subfolders(folder: Folder, options: ReadOptions) -> list[Listing]:
     """A list in each subfolder: Hugging Face's splits, a folder for each speaker, or an unpacked archive."""
     subfolders = [sub for name in folder.folders if not (sub := Folder(folder.path / name)).is_run]
-    listed = [sub for sub in subfolders if _named_list(sub, options)]
-    if listed:
-        folder.require_no_lost_folder()
-    used = [sub for sub in listed if split_of(sub.path.name) != "test" or len(listed) == 1]
-    found = {sub.path: _read_lists_in(sub, options) for sub in used}
-    _name_speakers(found, {path: None if split_of(path.name) else path.name for path in found}, options)
-    return _by_split(found, [sub.path for sub in subfolders if sub in listed or sub.stems]) if found else []
+    if not (lists := {sub.path: named for sub in subfolders if (named := _named_list(sub, options))}):
+        return []
+    folder.require_no_lost_folder()
+    found = _read_parts(lists, {path: split_of(path.name) for path in lists}, options)
+    listings = _with_speakers(found, {path: None if split_of(path.name) else path.name for path in found}, options)
+    listings[-1].note_unread(sub.path for sub in subfolders if sub.stems and sub.path not in lists)
+    return listings
 
 
 def _read_nested(root: Path, below: list[Folder], options: ReadOptions) -> list[Listing]:
     """Lists further down, as in M-AILABS's by_book/female/reader/book."""
-    listed = [folder for folder in below if folder.path.name != "etc" and _named_list(folder, options)]
-    splits = splits_by_folder(root, [folder.path for folder in listed])
-    found = {one.path: _read_lists_in(one, options) for one in listed if splits[one.path] != "test"}
-    _name_speakers(found, speakers_by_folder(root, found, options.revision), options)
-    return _by_split(found, list(splits), splits) if found else []
+    lists = {one.path: named for one in below if one.path.name != "etc" and (named := _named_list(one, options))}
+    found = _read_parts(lists, splits_by_folder(root, lists), options)
+    return _with_speakers(found, speakers_by_folder(root, found, options.revision), options)
+
+
+def _read_parts(lists: dict[Path, Path], splits: dict[Path, str | None], options: ReadOptions) -> dict[Path, Listing]:
+    """Reads the list of each part of a corpus. Those for validation are held out, and those for testing left."""
+    found = {}
+    for part, held_out in parts_to_read(splits).items():
+        found[part] = _read_file(lists[part], options)
+        if held_out:
+            found[part].hold_out()
+    if found:
+        found[part].note_unread(lists.keys() - found.keys())
+    return found
 
 
 def _read_parquet(root: Path, below: list[Folder], options: ReadOptions) -> Listing | None:
@@ -207,33 +220,18 @@ def _read_parquet(root: Path, below: list[Folder], options: ReadOptions) -> List
     return read_shards(root, files, options) if files else None
 
 
-def _name_speakers(found: dict[Path, list[Listing]], names: dict[Path, str | None], options: ReadOptions) -> None:
+def _with_speakers(found: dict[Path, Listing], names: dict[Path, str | None], options: ReadOptions) -> list[Listing]:
     """Gives lists without speakers their folder's name, or for a book or a set of prompts that of the folder above."""
-    for path, (listing, *_) in found.items():
+    for path, listing in found.items():
         stem = next((audio_stem(Path(row.audio.path).name) for row in listing.rows if row.audio), "")
-        is_book = bool(_CHAPTER_ID.fullmatch(stem)) and path.parent.name != "mix"  # mix has many readers
-        if options.revision > 1 and (is_book or listing.path.name in _PARTS_OF_ONE_READER):
-            names[path] = path.parent.name
-        elif path.parent.name == "mix":
+        if path.parent.name == "mix":  # M-AILABS's books of many readers
             names[path] = path.name
-    for path, listings in found.items() if len(set(names.values())) > 1 else ():
-        for listing in listings:
-            if name := names[path]:
-                listing.assume_speaker(name)
-
-
-def _by_split(
-    found: dict[Path, list[Listing]], everything: list[Path], splits: dict[Path, str | None] | None = None
-) -> list[Listing]:
-    """Returns the listings, with those for validation held out. Without `splits`, each path's name tells."""
-    splits = splits or {path: split_of(path.name) for path in found}
-    listings = [listing for group in found.values() for listing in group]
-    if any(splits[path] != "validation" for path in found):
-        for listing in (one for path, group in found.items() if splits[path] == "validation" for one in group):
-            listing.hold_out()
-    if unread := [path.name for path in everything if path not in found]:
-        listings[-1].reading += f"; not read: {', '.join(unread[:10])}"
-    return listings
+        elif options.revision > 1 and (_CHAPTER_ID.fullmatch(stem) or listing.path.name in _PARTS_OF_ONE_READER):
+            names[path] = path.parent.name
+    for path, name in names.items() if len(set(names.values())) > 1 else ():
+        if name:
+            found[path].assume_speaker(name)
+    return list(found.values())
 
 
 def _candidates(folder: Folder) -> list[Path]:

@@ -29,7 +29,6 @@ class ReadOptions:
     wants_phonemes: bool = False  # of a list that has both text and phonemes
     extras: tuple[str, ...] = ()  # further columns to keep
     merge_speakers: bool = False
-    cache_dir: Path | None = None
     code_page: str | None = None  # of files that are not Unicode, where a run has recorded it
     revision: int = REVISION
     scan_all: Callable[[Callable[[Path], Any], Sequence[Path]], Iterable[Any]] = map  # may remember, or share the work
@@ -76,6 +75,10 @@ class Listing:
         if all(row.speaker is None for row in self.rows):
             for row in self.rows:
                 row.speaker = name
+
+    def note_unread(self, paths: Iterable[Path]) -> None:
+        if names := sorted({path.name for path in paths}):
+            self.reading += f"; not read: {', '.join(names[:10])}"
 
     def hold_out(self) -> None:
         self.reading += "; for validation"

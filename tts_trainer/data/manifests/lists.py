@@ -190,10 +190,7 @@ def _times_are_of_other_files(table: Table, roles: Roles, locator: AudioLocator,
     for cell, file in zip(probe, locator.locate([cell["audio"] for cell in probe]), strict=True):
         path, start, end = _source(cell, Row("", 0, None), Findings())
         if start:
-            with (
-                suppress(AudioFault),
-                open_audio(file or path, read_packed(path)) as audio,
-            ):  # the check reports a fault
+            with suppress(AudioFault), open_audio(file or path, read_packed(path)) as audio:  # the check reports it
                 beyond.append((end or start) > audio.frames / audio.samplerate + 0.1)
     return 2 * sum(beyond) > len(beyond)
 

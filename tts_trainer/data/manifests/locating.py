@@ -182,6 +182,13 @@ def splits_by_folder(root: Path, folders: Collection[Path]) -> dict[Path, str | 
     return splits if "train" in splits.values() else dict.fromkeys(splits)
 
 
+def parts_to_read(splits: dict[Path, str | None]) -> dict[Path, bool]:
+    """Returns the parts that are not for testing, each with whether it is held out. A lone split is trained on."""
+    used = [path for path, split in splits.items() if split != "test"] or list(splits)
+    has_training = any(splits[path] != "validation" for path in used)
+    return {path: has_training and splits[path] == "validation" for path in used}
+
+
 class AudioLocator:
     """Finds the audio of one manifest. A folder that the manifest names is mapped once, for all its files."""
 

@@ -16,6 +16,7 @@ from tts_trainer.data.manifests.lists import add_rows
 from tts_trainer.data.manifests.locating import (
     AudioLocator,
     has_audio_suffix,
+    parts_to_read,
     speakers_by_folder,
     split_of,
     splits_by_folder,
@@ -43,9 +44,8 @@ def tars_among(files: Sequence[Path]) -> list[Path]:
 
 def read_shards(root: Path, shards: Sequence[Path], options: ReadOptions) -> Listing:
     """Reads tars, or Parquet files. The name of a shard or of its folder gives its split."""
-    splits = {shard: split_of(shard.name) or split_of(shard.parent.name) for shard in shards}
-    used = [shard for shard in shards if splits[shard] != "test"] or shards
-    has_training = any(splits[shard] != "validation" for shard in used)
+    held_out = parts_to_read({shard: split_of(shard.name) or split_of(shard.parent.name) for shard in shards})
+    used = list(held_out)
     listing, are_tars = Listing(root, ""), used[0].suffix.lower() != ".parquet"
     require_within_limit(_fewest_rows(used, options) if are_tars else sum(map(_parquet_rows, used)), root)
     scans = options.scan_all(scan_tar, used) if are_tars else [None] * len(used)
@@ -55,13 +55,12 @@ def read_shards(root: Path, shards: Sequence[Path], options: ReadOptions) -> Lis
             if (table := _table(shard, members, options, listing)).records:
                 add_rows(listing, table, AudioLocator(shard.parent, options.audio_root), options)
             for row in listing.rows[before:]:
-                row.held_out = has_training and splits[shard] == "validation"
+                row.held_out = held_out[shard]
             require_within_limit(len(listing.rows), root)
     if not listing.rows:
         raise DataError(f"{root} holds no clips. In a tar, each is an audio file with a .txt or .json of its name.")
     listing.reading += f"; {len(used):,} shards" * (len(used) > 1)
-    if unread := sorted({shard.name for shard in set(shards) - set(used)}):
-        listing.reading += f"; not read: {', '.join(unread[:10])}"
+    listing.note_unread(set(shards) - set(used))
     if are_tars:
         _follow_folders(listing)
     return listing

@@ -30,8 +30,7 @@ from tts_trainer.data.manifests.current_list import (
 from tts_trainer.data.manifests.layouts import read_uncorrected
 from tts_trainer.data.manifests.listing import ReadOptions
 from tts_trainer.data.manifests.locating import WORK_FOLDER, is_prepared
-from tts_trainer.data.report.markup import render
-from tts_trainer.data.report.page import opening_of
+from tts_trainer.data.report.markup import opening_of, render
 from tts_trainer.data.settings import LONGEST_CLIP_SECONDS
 from tts_trainer.errors import DataError, UserError
 from tts_trainer.files import write_text
