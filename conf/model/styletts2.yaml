@@ -124,8 +124,10 @@ objective:
     energy_smoothing: [1, 3, 7, 15]
     few_shapes: true  # size tokens and windows by a shard's length class, so that a GPU can reuse its plans and graphs
   weights:
-    ctc: 1
-    diagonal: 5
+    frame: 1  # these two pre-train the aligner on a forced alignment
+    guide: 1
+    ctc: 0  # these two are enough for single words
+    diagonal: 0
     recognition: 1
     monotonic: 10
     mel: 5

@@ -84,6 +84,7 @@ _ABSENT_ARGUMENTS: dict[str, dict[str, Any]] = {  # of our own classes only: a u
         "cache_alignments": False,
         "pretrained_plbert_lr": None,
         "sampling": {"few_shapes": False},
+        "weights": {"frame": 0, "guide": 0},
     },
 }
 _RENAMED_WEIGHTS = {"model.skill": "model.stage_reached", "model.diffusion.data_scale": "model.diffusion.sigma_data"}

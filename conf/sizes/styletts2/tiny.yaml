@@ -46,7 +46,7 @@ objective:
     max_frames: 40
   cache_alignments: false  # like few_shapes, it pays on a GPU
   sampling: {window_frames: 40, pitch_smoothing: [1], energy_smoothing: [1, 3], few_shapes: false}
-  weights: {mel: 20}
+  weights: {mel: 20, frame: 0, guide: 0, ctc: 1, diagonal: 5}
 
 cpu_advice: null
 batch: {step_seconds: null, seconds: 6}

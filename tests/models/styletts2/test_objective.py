@@ -1,8 +1,10 @@
 import copy
 from dataclasses import replace
+from itertools import product
 
 import pytest
 import torch
+from torch.nn import functional as F
 from torchaudio.transforms import Resample
 
 from tests.models.styletts2.small import EVERY_PHASE, FRAME, PHASES, SMALL, batch_of
@@ -12,6 +14,8 @@ from tts_trainer.engine.startup.setup import input_limits
 from tts_trainer.errors import ConfigError
 from tts_trainer.models import styletts2
 from tts_trainer.models.styletts2 import StyleTts2Objective
+from tts_trainer.models.styletts2.aligner import Recognition
+from tts_trainer.models.styletts2.losses import forced_losses
 from tts_trainer.models.styletts2.slm import UNTRAINED_SIZES, SpeechLm, StaticResample
 
 STAGE_1 = {"mel", "speech_lm", "adversarial", "feature", "relative", "recognition", "monotonic"}
@@ -217,7 +221,7 @@ def test_a_speech_lm_is_read_from_a_folder_and_refused_if_weights_are_missing(ob
 )
 def test_inconsistent_settings_are_explained(override, message):
     with pytest.raises(ConfigError, match=message):
-        objective_of("styletts2_ms", [*SMALL, override])
+        objective_of("styletts2_ms", [*SMALL, override]).phases()
 
 
 def test_the_denoiser_is_damped_when_the_predictor_is_frozen_too(objective):
@@ -245,6 +249,24 @@ def test_a_subclass_adds_a_loss_on_the_wave_and_passes_its_other_arguments_on(mo
     terms["loudness"].backward()
     assert objective.model.decoder.generator.output.bias.grad.any()
     assert objective.passes("acoustic", 0)[0].static is None  # until it says that it keeps the rules
+
+
+def test_the_forced_losses_are_those_of_every_path_counted_out():
+    torch.manual_seed(0)
+    tokens, logits, attention = torch.tensor([[0, 2, 1, 2, 0]]), torch.randn(1, 8, 3), torch.rand(1, 6, 8)
+    posteriors = logits[0].softmax(1)
+    scores, occupancy = posteriors / posteriors.mean(0), torch.zeros(8, 5)
+    for first, *moves in product((0, 1), repeat=8):  # a path may leave out either boundary token
+        if (path := torch.tensor([first, *moves]).cumsum(0))[-1] in (3, 4):
+            occupancy[range(8), path] += scores[range(8), tokens[0, path]].prod()
+    occupancy /= occupancy.sum(1, keepdim=True)
+    expected = {
+        "frame": -(occupancy * posteriors[:, tokens[0]].log()).sum() / 5,
+        "guide": -(occupancy / occupancy.sum(0) * attention[0, 1:].T.log()).sum() / 5,
+    }
+    padded = Recognition(F.pad(logits, (0, 0, 0, 3)), None, F.pad(attention, (0, 3, 0, 2)))
+    found = forced_losses(padded, F.pad(tokens, (0, 2)), torch.tensor([8]), torch.tensor([5]))
+    torch.testing.assert_close(found, expected)
 
 
 def test_the_discriminators_of_vits_serve_too():

@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tts_trainer.audio.spectra import AudioSettings
-from tts_trainer.models.styletts2.aligner import Alignment
+from tts_trainer.models.styletts2.aligner import Alignment, Recognition
 from tts_trainer.models.styletts2.features import CompressedMel, Stft
 from tts_trainer.models.styletts2.predictor import expected_durations
 from tts_trainer.nn.discriminators import ConvDiscriminator, Discriminators, FeatureMaps, PeriodDiscriminator
@@ -18,6 +18,7 @@ from tts_trainer.precision import at_least_float32
 CTC_BLANK = 0  # the padding symbol, which no text holds between its boundary tokens
 DIAGONAL_SPREAD = 0.2  # as a share of the speech
 RELATIVE_CAP = 0.04
+ATTENTION_FLOOR = 1e-8
 IMPOSSIBLE = -1e30  # a log-probability, finite so that differences of it are too
 
 
@@ -64,6 +65,25 @@ def diagonal_loss(soft: Tensor, frame_lengths: Tensor, token_lengths: Tensor, ed
     distances = token_places[:, :, None] - frame_places.clamp(first, last)[:, None]
     penalties = 1 - (distances.square() / (-2 * DIAGONAL_SPREAD**2)).exp()
     return _mean_over_tokens((soft * penalties).sum(2), token_lengths)
+
+
+def forced_losses(recognition: Recognition, tokens: Tensor, frames: Tensor, lengths: Tensor) -> dict[str, Tensor]:
+    """Returns two cross-entropies against a soft forced alignment: of each frame's symbol, and of the attention.
+
+    The alignment is a hybrid HMM's: it has no blank, and divides each symbol's posterior by its prior. So it follows
+    the sounds within a few hundred steps. Pulled toward the diagonal instead, attention learns to keep an even pace.
+    """
+    posteriors = at_least_float32(recognition.ctc_logits).log_softmax(2)  # [batch, frames, symbols]
+    heard = length_mask(frames, posteriors.shape[1]).mT
+    priors = posteriors.detach().masked_fill(~heard, IMPOSSIBLE).logsumexp((0, 1)) - heard.sum().to(posteriors).log()
+    emissions = posteriors.gather(2, tokens[:, None].expand(-1, posteriors.shape[1], -1))
+    no_skips = torch.zeros_like(tokens)
+    _, occupancy = _forward_backward(emissions.detach() - priors[tokens][:, None], no_skips, frames, lengths)
+    targets = F.normalize(occupancy.mT, p=1, dim=2)
+    return {
+        "frame": _mean_over_tokens(-(occupancy * emissions).sum(1), lengths),
+        "guide": _mean_over_tokens(-(targets * (recognition.attention[:, 1:] + ATTENTION_FLOOR).log()).sum(2), lengths),
+    }
 
 
 def monotonic_loss(alignment: Alignment) -> Tensor:

@@ -61,9 +61,11 @@ class StyleTts2(Synthesizer):
     ) -> None:
         super().__init__()
         denoiser = diffusion.denoiser
-        styled = acoustic_encoder, prosodic_encoder, predictor, decoder.generator, denoiser
+        styled = acoustic_encoder, prosodic_encoder, predictor, denoiser
         _require_equal("every style_width", *(part.style_width for part in styled))
-        _require_equal("text_encoder.width and decoder.text_width", text_encoder.width, decoder.text_width)
+        if isinstance(decoder, Decoder):  # one of your own needs only its `forward`
+            _require_equal("every style_width", decoder.generator.style_width, predictor.style_width)
+            _require_equal("text_encoder.width and decoder.text_width", text_encoder.width, decoder.text_width)
         _require_equal("plbert.width and the denoiser's text_width", plbert.width, denoiser.text_width)
         _require_equal("the max_tokens of plbert and of the denoiser", plbert.max_tokens, denoiser.max_tokens)
         _require_equal("the channels of both style encoders", acoustic_encoder.channels, prosodic_encoder.channels)

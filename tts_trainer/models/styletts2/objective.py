@@ -21,16 +21,16 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from tts_trainer.contract import Batch, Fresh, InputLimits, Losses, Objective, Pass, Phase, ShardContext, Static
-from tts_trainer.errors import ConfigError
+from tts_trainer.errors import ConfigError, suggest
 from tts_trainer.models.styletts2 import losses
 from tts_trainer.models.styletts2.aligner import Aligner, Alignment, AlignmentCache, Recognition
 from tts_trainer.models.styletts2.blocks import NormThenSnake, recompute_activations
 from tts_trainer.models.styletts2.denoiser import Condition
 from tts_trainer.models.styletts2.diffusion import measure_sigma_data
-from tts_trainer.models.styletts2.features import Stft
+from tts_trainer.models.styletts2.features import Stft, masked_mel
 from tts_trainer.models.styletts2.losses import MelLoss
 from tts_trainer.models.styletts2.model import StyleTts2
-from tts_trainer.models.styletts2.phases import PLANS, PartSettings, PhasePlan, schedule, with_rate_at_most
+from tts_trainer.models.styletts2.phases import PLANS, SCHEDULED, PartSettings, PhasePlan, schedule, with_rate_at_most
 from tts_trainer.models.styletts2.sampling import (
     Draws,
     Sampling,
@@ -73,6 +73,8 @@ class LossWeights:
     sampled_style: float
     speaker_style: float
     speech_lm_adversarial: float  # L_slm
+    frame: float = 0.0
+    guide: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,7 @@ class Forward:
 class StyleTts2Objective(Objective):
     model: StyleTts2
     static = True  # not inherited: a subclass whose losses keep the rules of `Static` says so again
+    aligned_after = "aligner"
 
     def __init__(
         self,
@@ -114,7 +117,7 @@ class StyleTts2Objective(Objective):
         self._entered: str | None = None
         self.register_load_state_dict_post_hook(StyleTts2Objective._clear_alignments)
         recompute_activations(model, recompute)
-        self._phases = schedule(phases, stage_optimizers, list(self._parts()))
+        self._phases = schedule(phases, stage_optimizers)
         longest_fft = max(module.fft_size for module in self.modules() if isinstance(module, Stft))
         self.min_frames = max(-(-model.acoustic_encoder.min_frames // 2), longest_fft // model.frame_samples + 1)
         if min(sampling.window_frames, sampling.reference_frames) < self.min_frames:
@@ -214,12 +217,14 @@ class StyleTts2Objective(Objective):
     def _aligner_losses(self, shard: ShardFeatures, recognition: Recognition) -> Terms:
         """Returns the losses that pre-train the aligner."""
         tokens, lengths, frames = shard.batch.tokens, shard.batch.token_lengths, shard.frame_lengths
-        edge_frames = self.model.edge_samples / self.model.frame_samples
-        return {
-            "recognition": losses.recognition_loss(recognition.logits, tokens, lengths),
-            "ctc": losses.ctc_loss(recognition.ctc_logits, tokens, frames, lengths),
-            "diagonal": losses.diagonal_loss(recognition.attention[:, 1:], frames, lengths, edge_frames),
-        }
+        terms = {"recognition": losses.recognition_loss(recognition.logits, tokens, lengths)}
+        if self.weights.frame or self.weights.guide:
+            terms |= losses.forced_losses(recognition, tokens, frames, lengths)
+        if self.weights.ctc or self.weights.diagonal:
+            edge_frames = self.model.edge_samples / self.model.frame_samples
+            terms["ctc"] = losses.ctc_loss(recognition.ctc_logits, tokens, frames, lengths)
+            terms["diagonal"] = losses.diagonal_loss(recognition.attention[:, 1:], frames, lengths, edge_frames)
+        return terms
 
     def _align(self, shard: ShardFeatures, drawn: Draws, plan: PhasePlan) -> tuple[Alignment, Terms]:
         """Returns the alignment a_algn and, if the aligner is learning, the two losses of TMA."""
@@ -288,6 +293,13 @@ class StyleTts2Objective(Objective):
         terms |= self._aligner_losses(shard, recognition)
         return {name: len(batch) / context.totals.clips * term for name, term in terms.items()}
 
+    def aligned_durations(self, batch: Batch) -> Tensor | None:
+        if not self.aligner.trained:
+            return None
+        frames = batch.sample_lengths // self.model.frame_samples
+        attention = self.aligner(masked_mel(self.model.features(batch.waves), frames), frames, batch.tokens).attention
+        return Alignment.from_attention(attention, frames, batch.token_lengths).durations
+
     def pictures(self, batch: Batch, context: ShardContext) -> Mapping[str, Tensor]:
         self._require_length(batch)
         shard = ShardFeatures.of(batch, self.model)
@@ -354,6 +366,9 @@ class StyleTts2Objective(Objective):
         return [module for module in self.model.decoder.modules() if isinstance(module, NormThenSnake)]
 
     def phases(self) -> Sequence[Phase]:
+        parts = list(self._parts())  # a subclass has built its own by now
+        for name in {name for phase in self._phases for name in phase.part_settings}.difference(parts):
+            raise ConfigError(f"In objective.stage_optimizers: there is no part {name!r}. {suggest(name, parts)}")
         return self._phases
 
     def optional_weights(self) -> Sequence[str]:
@@ -369,13 +384,10 @@ class StyleTts2Objective(Objective):
 
     def passes(self, phase: str, step: int) -> Sequence[Pass]:
         plan = PLANS[phase]
-        updates: dict[str, Sequence[str]] = {"generator": plan.trains}
-        if plan.discriminators and self.discriminators is not None:
-            updates["discriminator"] = ["discriminators"]
         static = Static(partial(self._draw, plan=plan), UNREAD_EXTRAS) if self.declares_static() else None
-        passes = [Pass("main", partial(self.losses, plan=plan), updates, static=static)]
+        passes = [Pass("main", partial(self.losses, plan=plan), self._updates(plan), static=static)]
         if plan.slm_pass and self.adversary is not None:
-            updates = {"generator": SLM_TRAINS}
+            updates: dict[str, Sequence[str]] = {"generator": SLM_TRAINS}
             if self.adversary.head_learns(step):
                 updates["speech_lm_discriminator"] = ["speech_lm_head"]
             scale = partial(self.adversary.scale_gradients, self.model)
@@ -403,8 +415,9 @@ class StyleTts2Objective(Objective):
             model.stage_reached.fill_(plan.reaches)
 
     def enter_phase(self, phase: str) -> None:
+        trained = {name for names in self._updates(PLANS[phase]).values() for name in names}
         for name, part in self._parts().items():
-            part.train(name in PLANS[phase].trains)
+            part.train(name in trained)
         # The first phase is also entered after a rehearsal, whose changes to the aligner have been undone.
         if phase != self._entered and (self.aligner.training or phase == self._phases[0].name):
             self._clear_alignments()
@@ -431,6 +444,15 @@ class StyleTts2Objective(Objective):
         shortest = batch.host.sample_lengths.argmin()
         if batch.host.sample_lengths[shortest] < self.min_frames * self.model.frame_samples:
             raise ValueError(f"{batch.clips[shortest]} has under {self.min_frames} frames. Pad it with zeros.")
+
+    def _updates(self, plan: PhasePlan) -> dict[str, Sequence[str]]:
+        """Returns the parts that the main pass trains. Those that a subclass adds train whenever their group does."""
+        idle = {"speech_lm_discriminator"} if plan.discriminators else {"speech_lm_discriminator", "discriminator"}
+        return {
+            group: [name for name in parts if name in plan.trains or name not in SCHEDULED]
+            for group, parts in self.parameter_groups().items()
+            if group not in idle
+        }
 
     def _has_slm_pass(self) -> bool:
         return self.adversary is not None and any(PLANS[phase.name].slm_pass for phase in self._phases)

@@ -12,6 +12,7 @@ ACOUSTIC = ("text_encoder", "acoustic_encoder", "decoder")
 PROSODIC = ("plbert", "plbert_projection", "predictor", "prosodic_encoder", "speaker_styles")
 JOINT = (*PROSODIC, "diffusion", "acoustic_encoder", "decoder")
 FINETUNED = ("aligner", *ACOUSTIC, *PROSODIC)
+SCHEDULED = (*FINETUNED, "diffusion")  # the generator's parts that train only where a plan names them
 
 
 @dataclass(frozen=True)
@@ -56,15 +57,12 @@ PartSettings = Mapping[str, Mapping[str, Any]]
 OPTIMIZER_KEYS = ("lr", "betas", "eps", "weight_decay")
 
 
-def schedule(
-    shares: Mapping[str, float], stage_settings: Mapping[str, PartSettings], parts: Sequence[str]
-) -> list[Phase]:
+def schedule(shares: Mapping[str, float], stage_settings: Mapping[str, PartSettings]) -> list[Phase]:
     """Returns the phases that have a share of the run."""
     stages = list(dict.fromkeys(plan.stage for plan in PLANS.values()))
     require_known("phase", shares, list(PLANS))
     require_known("stage", stage_settings, stages)
     for part_settings in stage_settings.values():
-        require_known("part", part_settings, parts)
         for settings in part_settings.values():
             require_known("optimiser setting", settings, OPTIMIZER_KEYS)
     if min(shares.values(), default=0) < 0 or not any(shares.values()):
