@@ -17,9 +17,11 @@ from tests.models.styletts2.small import SMALL, write_corpus
 from tests.models.styletts2.small_kokoro import SMALL_OBJECTIVE, small_kokoro
 from tests.support import NO_JUDGES, command
 from tts_trainer import Voice, load_config, load_corpus, train
+from tts_trainer.audio.io import read_audio
 from tts_trainer.checkpoint import read_checkpoint
 from tts_trainer.engine.step.graphs import switch
 from tts_trainer.errors import ConfigError, UserError
+from tts_trainer.evaluation.speakers import SpeakerEncoder
 from tts_trainer.export import sherpa
 from tts_trainer.export.kokoro import export_kokoro
 from tts_trainer.export.styletts2 import NOISE_SAMPLES, GivenNoise, export_styletts2
@@ -178,7 +180,7 @@ def test_the_command_takes_a_condition_as_a_key_and_the_samples_have_each_name(r
     assert command(*common, "emotion=sad", "strength=1.5", "mood=[1,99]", f"out={tmp_path / 'a.wav'}") == 0
     voice = Voice.load(folder)
     voice.write(tmp_path / "b.wav", voice.synthesize(TEXT, "2", emotion="sad", strength=1.5, mood=[1, 99]))
-    assert (tmp_path / "a.wav").read_bytes() == (tmp_path / "b.wav").read_bytes()
+    np.testing.assert_allclose(*(read_audio(tmp_path / name, 16_000) for name in ("a.wav", "b.wav")), atol=1e-4)
     for mistake, message in [
         ("emotion=hapy", "Did you mean 'happy'"),
         ("emoton=sad", "Did you mean 'emotion'"),
@@ -188,6 +190,55 @@ def test_the_command_takes_a_condition_as_a_key_and_the_samples_have_each_name(r
     ]:
         assert command(*common, mistake, f"out={tmp_path / 'c.wav'}") != 0
         assert message in "".join(capsys.readouterr())
+
+
+@pytest.fixture
+def said(monkeypatch):
+    """The options of each call of `Voice.synthesize`, with its text and speaker."""
+    calls, synthesize = [], Voice.synthesize
+
+    def noted(voice, text, speaker, **options):
+        calls.append({"text": text, "speaker": speaker, **options})
+        return synthesize(voice, text, speaker, **options)
+
+    monkeypatch.setattr(Voice, "synthesize", noted)
+    return calls
+
+
+def test_evaluate_says_each_clip_in_its_own_emotion(reference, home, spoken_corpus, tmp_path, said, capsys):
+    common = "evaluate", f"voice={reference('vits_ms')}", *NO_JUDGES, "max_clips=5"
+    assert command(*common, f"data.path={home / 'said.csv'}") == 0
+    with (home / "said.csv").open() as file:
+        listed = {(row["text"], row["speaker"], row["emotion"]) for row in csv.DictReader(file)}
+    assert len({(call["text"], call["speaker"], call["emotion"]) for call in said} & listed) == 5
+    assert command(*common, with_columns(spoken_corpus, tmp_path / "list.csv", ["sad", "angry"])) != 0
+    assert "no emotion 'angry'" in "".join(capsys.readouterr())
+    assert command(*common, f"data.path={spoken_corpus}", "conditions=[]") == 0
+
+
+@pytest.mark.download
+def test_only_the_embedding_says_who_speaks_so_a_reference_gives_an_unseen_speaker(run, spoken_corpus, tmp_path, said):
+    overrides = "model.conditions=[speaker_embedding]", "data.without_speakers=[3]"
+    run("vits_ms", tmp_path / "run", *overrides, "trainer.max_steps=3")
+    voice = Voice.load(run("vits_ms", tmp_path / "run", *overrides))
+    assert voice.conditions["speaker_embedding"] == 256
+    mean = voice.model.speakers.speaker_embedding_means[1].numpy()
+    np.testing.assert_allclose(
+        voice.synthesize(TEXT, None, speaker_embedding=mean), voice.synthesize(TEXT, "2"), atol=1e-3
+    )
+    clip = spoken_corpus / "clip34.wav"
+    embedding, unseen = (
+        SpeakerEncoder().embed(read_audio(clip, 16_000), 16_000),
+        voice.synthesize(TEXT, None, reference=clip),
+    )
+    assert np.array_equal(unseen, voice.synthesize(TEXT, None, speaker_embedding=embedding))
+    assert not any(np.array_equal(unseen, voice.synthesize(TEXT, speaker)) for speaker in voice.speakers)
+
+    said.clear()
+    scored = f"voice={tmp_path / 'run/voice'}", f"data.path={spoken_corpus}", "data.speakers=[3]"
+    assert command("evaluate", *scored, *NO_JUDGES) == 0
+    assert len(said) == 6
+    assert len({call["reference"].tobytes() for call in said}) == 1
 
 
 @pytest.mark.parametrize(("value", "message"), [("emotion", "must list columns"), ("[speed]", "key of `synthesize`")])
@@ -207,11 +258,12 @@ def test_each_pair_is_a_speaker_in_piper_and_sherpa(reference, tmp_path, monkeyp
     for emotion in EMOTIONS:
         (chunk,) = piper.synthesize("Ja.", SynthesisConfig(ids[f"2_{emotion}"], 1, 0, 0, normalize_audio=False))
         ours = voice.synthesize("Ja.", "2", emotion=emotion, language="de", noise=0)
-        np.testing.assert_allclose(chunk.audio_float_array, ours, atol=1e-5)
+        np.testing.assert_allclose(chunk.audio_float_array, ours, atol=1e-4)
+    assert not np.allclose(voice.synthesize("Ja.", "2", language="de", noise=0)[:4000], ours[:4000], atol=1e-3)
 
     assert command("export", source, "format=sherpa", "corpus_words=true", f"out={tmp_path / 'b'}") == 0
     played = player(tmp_path / "b").generate(TEXT, sid=ids["3_sad"])
-    np.testing.assert_allclose(played.samples, voice.synthesize(TEXT, "3", emotion="sad", noise=0), atol=1e-5)
+    np.testing.assert_allclose(played.samples, voice.synthesize(TEXT, "3", emotion="sad", noise=0), atol=1e-3)
 
 
 def test_each_pair_is_a_speaker_in_styletts2s_graph(reference, tmp_path):

@@ -44,16 +44,22 @@ class Array(NamedTuple):
         raise DataError(f"{self.source} has changed since it was checked. Restore it, or run the command again.")
 
 
+class Computed(Array):
+    """An array that follows from the audio. It is left out of checksums, since another machine rounds it otherwise."""
+
+
 def resolve_extras(rows: Sequence[Row], names: Sequence[str], limits: InputLimits, findings: Findings) -> None:
     """Turns the rows' cells into numbers, labels or arrays, each decided over all rows. A misfit is excluded."""
     derived = {"pitch": limits.pitch_hop, "reference_waves": limits.references, "extra_tokens": limits.extra_texts}
     for name in names:
         if derived.get(name) or name == "reference" or (name.endswith("_lengths") and name[:-8] in names):
             raise ConfigError(f"data.extras has {name!r}, which this recipe's batches have already. Rename it.")
-        if name == SPEAKER_EMBEDDING and name in limits.conditions:  # computed from the audio, later
-            continue
         usable = [row for row in rows if row.audio and not row.excluded]
         cells = [(row.extras or {}).get(name) or _array_beside(row, name) for row in usable]
+        if name == SPEAKER_EMBEDDING and name in limits.conditions:
+            if any(cells):
+                raise ConfigError(f"The condition {name} is computed from the audio. Give your column another name.")
+            continue
         if usable and not any(cells):
             key = "The list of conditions" if name in limits.conditions else "data.extras"
             raise ConfigError(
@@ -87,8 +93,8 @@ def label_tables(
 
 def extras_checksum(extras: Mapping[str, Any] | None) -> int:
     """Returns a checksum of the values, wherever their files lie. It is 0 without any."""
-    values = sorted((name, value[1:] if isinstance(value, Array) else value) for name, value in (extras or {}).items())
-    values = [item for item in values if item[0] != SPEAKER_EMBEDDING]  # it follows from the audio, up to rounding
+    given = (item for item in (extras or {}).items() if not isinstance(item[1], Computed))
+    values = sorted((name, value[1:] if isinstance(value, Array) else value) for name, value in given)
     return zlib.crc32(ascii(values).encode()) if values else 0
 
 

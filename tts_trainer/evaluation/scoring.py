@@ -1,7 +1,7 @@
 """A voice's scores on a set of recordings."""
 
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, replace
 from statistics import fmean, median
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 import soxr
 
 from tts_trainer.console import track
+from tts_trainer.contract import LANGUAGE
 from tts_trainer.data.cache import AudioCache
 from tts_trainer.data.check.checks import Utterance
 from tts_trainer.evaluation.acoustics import Distances, compare
@@ -30,6 +31,8 @@ class Reference:
     language: str | None = None  # None is the voice's own
     sample_rate: int | None = None  # likewise
     rating: Rating = field(default_factory=Rating)
+    columns: Mapping[str, Any] = field(default_factory=dict)  # such as its emotion
+    prompt: np.ndarray | None = None  # another recording of a speaker whom the voice has not heard
 
 
 @dataclass(frozen=True)
@@ -47,11 +50,12 @@ class Trial:
         return self.rating.portions() | {"mel_cepstral_distortion_db": (self.distances.cepstral_db, 1)}
 
 
-def read_reference(utterance: Utterance, cache: AudioCache) -> Reference:
+def read_reference(utterance: Utterance, cache: AudioCache, prompt: Utterance | None = None) -> Reference:
     row = utterance.row
     assert row.audio
-    wave = cache.load(utterance.facts.entry, row.audio)
-    return Reference(row.audio.path, utterance.speaker, row.text, wave, utterance.language, cache.sample_rate)
+    wave, other = cache.load(utterance.facts.entry, row.audio), read_reference(prompt, cache).wave if prompt else None
+    line = row.audio.path, utterance.speaker, row.text, wave, utterance.language, cache.sample_rate
+    return Reference(*line, columns=row.extras or {}, prompt=other)
 
 
 def rate_references(references: Sequence[Reference], judges: Judges, sample_rate: int) -> list[Reference]:
@@ -62,16 +66,22 @@ def rate_references(references: Sequence[Reference], judges: Judges, sample_rate
     return [replace(item, rating=rating) for item, rating in zip(references, ratings, strict=True)]
 
 
-def say(voice: Voice, line: Line, seed: int) -> np.ndarray:
-    """A voice that lacks the line's speaker, as a base voice may, says it as its first."""
+def say(voice: Voice, line: Line, seed: int, columns: Mapping[str, Any], **options: Any) -> np.ndarray:
+    """A voice that lacks the line's speaker, or a name in its `columns`, as a base voice may, takes its first."""
+    for name, names in voice.description.named_conditions.items():
+        if name != LANGUAGE and columns.get(name) in names:
+            options[name] = columns[name]
     speaker = line.speaker if line.speaker in voice.speakers else next(iter(voice.speakers), None)
-    return voice.synthesize(line.text, speaker, seed=seed, language=line.language, markdown=False)
+    return voice.synthesize(line.text, speaker, seed=seed, language=line.language, markdown=False, **options)
 
 
 def rated_trial(voice: Voice, reference: Reference, judges: Judges, seed: int) -> Trial:
+    rate, options = reference.sample_rate or voice.sample_rate, {}
+    if reference.prompt is not None and voice.takes_reference:
+        options["reference"] = soxr.resample(reference.prompt, rate, voice.sample_rate)
     began = time.perf_counter()
-    wave = say(voice, reference, seed)
-    taken, rate = time.perf_counter() - began, reference.sample_rate or voice.sample_rate
+    wave = say(voice, reference, seed, reference.columns, **options)
+    taken = time.perf_counter() - began
     distances = compare(soxr.resample(wave, voice.sample_rate, rate), reference.wave, rate)
     return Trial(reference, wave, taken, distances, judges.rate(reference, wave, voice.sample_rate))
 

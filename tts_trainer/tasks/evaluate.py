@@ -13,7 +13,7 @@ import torch
 from tts_trainer.build import parse
 from tts_trainer.config.recipes import ROOT, read_yaml, stored_config
 from tts_trainer.console import track, working_on
-from tts_trainer.contract import InputLimits
+from tts_trainer.contract import LANGUAGE, InputLimits
 from tts_trainer.data.check.checks import Utterance
 from tts_trainer.data.check.speakers import override
 from tts_trainer.data.check.survey import Survey
@@ -44,6 +44,7 @@ class Request:
     speaker_encoder: str | None = None
     naturalness: bool = False
     base: str | None = None
+    conditions: list[str] | None = None
 
     def __post_init__(self) -> None:
         if self.max_clips < 1:
@@ -66,9 +67,9 @@ def evaluate(config: Mapping[str, Any]) -> None:
     if reason := voice.model.reason_it_cannot_speak():
         raise UserError(reason)
     survey = _survey(request, voice)
-    chosen = _choose(survey, request, voice)
+    chosen, prompts = _choose(survey, request, voice)
     judges = _judges(request, voice, device)
-    references = [read_reference(item, survey.cache) for item in chosen]
+    references = [read_reference(item, survey.cache, prompts.get(item.speaker)) for item in chosen]
     references = rate_references(references, judges, voice.sample_rate)
 
     def score(location: str, voice: Voice) -> Result:
@@ -123,16 +124,32 @@ def _survey(request: Request, voice: Voice) -> Survey:
         survey.findings[:] = [finding for finding in survey.findings if finding.code != "little_audio"]
 
     tokenizer, audio = voice.tokenizer, voice.description.audio
-    limits = InputLimits(voice.sample_rate, audio["hop_length"], multi_speaker=True)
-    return CorpusRequest(request.data, tokenizer.settings, limits, tokenizer).survey(None, without_advice_on_training)
+    tables = {name: table for name, table in voice.description.named_conditions.items() if name != LANGUAGE}
+    columns = tuple(tables if request.conditions is None else request.conditions)
+    if unknown := [name for name in columns if name not in tables]:
+        raise UserError(f"The voice has no names for {unknown[0]!r}. {suggest(unknown[0], tables)}")
+    limits = InputLimits(voice.sample_rate, audio["hop_length"], multi_speaker=True, conditions=columns)
+    survey = CorpusRequest(request.data, tokenizer.settings, limits, tokenizer).survey(None, without_advice_on_training)
+    for utterance in survey.utterances:  # a name that the voice lacks is refused
+        voice.offset(0, **{name: (utterance.row.extras or {})[name] for name in columns})
+    return survey
 
 
-def _choose(survey: Survey, request: Request, voice: Voice) -> Sequence[Utterance]:
-    """Up to `max_clips`: from each speaker in turn, and first those that training would hold out."""
+def _choose(survey: Survey, request: Request, voice: Voice) -> tuple[Sequence[Utterance], dict[str, Utterance]]:
+    """Up to `max_clips`: from each speaker in turn, and first those that training would hold out.
+
+    Also returns the longest clip of each speaker whom the voice has not heard. It is the `reference`, and not scored.
+    """
     by_speaker = defaultdict(list)
     for utterance in survey.utterances:
         by_speaker[utterance.speaker].append(utterance)
-    if len(voice.speakers) > 1 and (unknown := [name for name in by_speaker if name not in voice.speakers]):
+    unknown, prompts = [name for name in by_speaker if name not in voice.speakers and len(voice.speakers) != 1], {}
+    for name in unknown if voice.takes_reference else ():
+        if len(own := by_speaker[name]) > 1:
+            own.sort(key=lambda item: (item.frames, item.facts.entry.digest))
+            prompts[name] = own.pop()
+            logger.info("The voice has not heard %s, and speaks as in %s.", name, prompts[name].row.place)
+    if unknown := [name for name in unknown if name not in prompts]:
         raise DataError(
             f"The voice has no speaker {unknown[0]!r}. {suggest(unknown[0], voice.speakers)} "
             f"Or leave such speakers out: {override('without_speakers', unknown[:20])}"
@@ -143,4 +160,4 @@ def _choose(survey: Survey, request: Request, voice: Voice) -> Sequence[Utteranc
     in_turn = [item for turn in zip_longest(*queues) for item in turn if item is not None]
     if len(in_turn) > request.max_clips:
         logger.info("Scoring %d of the %d clips (max_clips).", request.max_clips, len(in_turn))
-    return in_turn[: request.max_clips]
+    return in_turn[: request.max_clips], prompts

@@ -34,6 +34,7 @@ class Take(NamedTuple):
     language: str | None
     seed: int
     clip: Clip
+    columns: dict[str, str]  # its names, such as that of an emotion
 
 
 class Panel:
@@ -62,7 +63,7 @@ class Panel:
             run.scoreboard = self._new_board(voice, round_seconds)
 
     def rate(self, voice: Voice) -> list[Rating]:
-        return [self._rate(take, say(voice, take, take.seed), voice.sample_rate) for take in self.takes]
+        return [self._rate(take, say(voice, take, take.seed, take.columns), voice.sample_rate) for take in self.takes]
 
     def rate_a_few(self, voice: Voice) -> tuple[list[Rating], list[Rating]]:
         """Returns the ratings of a few sentences as the voice says them, and as recorded. It needs no `prepare`."""
@@ -92,7 +93,7 @@ class Panel:
         """A recording stands in for it before the judges, since a recogniser rambles on an untrained voice."""
         self._last.clear()
         began = time.time()
-        say(voice, self.takes[0], seed=0)
+        say(voice, self.takes[0], 0, self.takes[0].columns)
         self._rate_recording(self.takes[0])
         return max(time.time() - began, 1e-6)
 
@@ -133,7 +134,10 @@ class Panel:
         return [self._take(clip, seed) for seed, clip in enumerate(islice(cycle(clips), count))]
 
     def _take(self, clip: Clip, seed: int = 0) -> Take:
-        return Take(clip.entry.digest, self.run.corpus.speakers[clip.speaker], clip.text, clip.language, seed, clip)
+        corpus, extras = self.run.corpus, clip.extras or {}
+        tables = self.run.description.named_conditions
+        names = {name: tables[name][extras[name]] for name in corpus.limits.conditions if name in tables}
+        return Take(clip.entry.digest, corpus.speakers[clip.speaker], clip.text, clip.language, seed, clip, names)
 
 
 def judges_of(config: TrainConfig) -> dict[str, object]:

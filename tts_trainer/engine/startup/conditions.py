@@ -1,7 +1,7 @@
 """`model.conditions` at a run's start: from the columns that were asked for to the tables of the model."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -9,12 +9,13 @@ import numpy as np
 from tts_trainer.build import TARGET, import_class, takes_key
 from tts_trainer.config.recipes import ROOT, read_yaml
 from tts_trainer.config.settings import TrainConfig
-from tts_trainer.console import track
 from tts_trainer.contract import LANGUAGE, SPEAKER_EMBEDDING, SpeechModel
+from tts_trainer.data.check.checks import Utterance
 from tts_trainer.data.check.survey import Survey
 from tts_trainer.data.corpus import Corpus
-from tts_trainer.data.extras import Array
+from tts_trainer.data.extras import Computed
 from tts_trainer.errors import ConfigError
+from tts_trainer.evaluation.scoring import read_reference
 from tts_trainer.evaluation.speakers import SpeakerEncoder
 from tts_trainer.nn.conditions import Conditions, SpeakerTable
 from tts_trainer.voice_files import VoiceDescription
@@ -77,9 +78,16 @@ def note_vectors(model: SpeechModel, corpus: Corpus) -> None:
 
 def embed_speakers(survey: Survey) -> None:
     """Gives each clip the column `speaker_embedding`, by the encoder that synthesis applies to a `reference`."""
-    encoder, cache = SpeakerEncoder(), survey.cache
-    for utterance in track(survey.utterances, "Embedding the speakers"):
-        row = utterance.row
-        assert row.audio
-        vector = encoder.embed(cache.load(utterance.facts.entry, row.audio), cache.sample_rate)
-        row.extras = {**(row.extras or {}), SPEAKER_EMBEDDING: Array.of(str(vector.astype(float).round(4).tolist()))}
+    encoder, clips = SpeakerEncoder(), survey.utterances
+
+    def embed(clips: list[Utterance]) -> Iterator[str]:
+        for clip in clips:
+            vector = encoder.embed(read_reference(clip, survey.cache).wave, survey.cache.sample_rate)
+            yield str(vector.astype(float).round(4).tolist())
+
+    def key(clip: Utterance) -> str:
+        return f"{clip.facts.entry.digest} {clip.facts.entry.cut}"
+
+    arrays = survey.folder.remembered("speaker embeddings", clips, key, embed, Computed.of)
+    for clip, array in zip(clips, arrays, strict=True):
+        clip.row.extras = {**(clip.row.extras or {}), SPEAKER_EMBEDDING: array}
