@@ -20,7 +20,7 @@ from speed.turns import settle
 from tts_trainer.data.resources import allowed_cpus
 from tts_trainer.engine.devices.hardware import Precision, best_precision, describe_device
 from tts_trainer.errors import UserError
-from tts_trainer.nn.cpu.product import is_supported, product
+from tts_trainer.nn.cpu.product import is_supported, multiply_into
 
 ALONE = {"phases": alone.each_phase, "modes": alone.each_mode, "profile": alone.profile}
 FAMILIES = list(alone.LAST_PHASE)
@@ -33,7 +33,7 @@ def _matrix_product_rate(device: torch.device, precision: str) -> float:
     for _ in range(7):
         start = time.perf_counter()
         with Precision(precision).autocast(device):
-            product(matrix, matrix) if ours else matrix @ matrix
+            multiply_into(torch.empty_like(matrix), matrix, matrix) if ours else matrix @ matrix
         settle(device)
         times.append(time.perf_counter() - start)
     return 2 * size**3 / median(times[2:])

@@ -45,6 +45,7 @@ def log_of(corpus, folder, *overrides):
 def test_a_run_without_an_alignment_says_so_halfway_and_at_its_end_and_trains_as_it_would(tones, tmp_path, monkeypatch):
     assert "alignment" not in log_of(tones, tmp_path / "quiet").replace(str(tmp_path), "").replace(str(tones), "")
     monkeypatch.setattr(alignment, "LEAST_SECONDS", 60)
+    monkeypatch.setattr(alignment, "EARLIEST_STEP", 1)
     log = log_of(tones, tmp_path / "watched")
     assert [step for step in range(1, 5) if f"found no alignment by step {step}" in log] == [2, 4]
     quiet, watched = (Voice.load(tmp_path / name).weights() for name in ("quiet", "watched"))
@@ -53,6 +54,7 @@ def test_a_run_without_an_alignment_says_so_halfway_and_at_its_end_and_trains_as
 
 def test_the_true_alignment_passes_at_the_end_of_the_phase_that_the_objective_names(tones, tmp_path, monkeypatch):
     monkeypatch.setattr(alignment, "LEAST_SECONDS", 60)
+    monkeypatch.setattr(alignment, "EARLIEST_STEP", 1)
     log = log_of(tones, tmp_path, f"objective._target_={__name__}.Knowing")
     assert "found an alignment by step 3" in log
     assert "found no alignment" not in log

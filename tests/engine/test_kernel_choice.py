@@ -6,8 +6,7 @@ from torch.nn.utils.parametrizations import weight_norm
 from tests.models.styletts2 import small
 from tests.support import objective_of
 from tts_trainer.engine.step.building import chosen_kernels
-from tts_trainer.nn.cpu import kernels_apply
-from tts_trainer.nn.cpu.product import is_supported
+from tts_trainer.nn.cpu.product import is_supported, kernels_apply
 
 pytestmark = pytest.mark.skipif(not is_supported(), reason="needs x86 with AVX")
 

@@ -15,10 +15,18 @@ from tts_trainer.models.vits.hifigan import HifiGanDecoder
 from tts_trainer.models.vits.latent import WaveNet
 from tts_trainer.models.vits.text_encoder import TextEncoder
 from tts_trainer.nn import cpu
-from tts_trainer.nn.cpu import convolution, product, winograd
+from tts_trainer.nn.cpu import applying, convolution, product, winograd
 from tts_trainer.nn.discriminators import WaveDiscriminators
 
 pytestmark = pytest.mark.skipif(not product.is_supported(), reason="needs x86 with AVX")
+
+
+class Conv1d(nn.Conv1d):
+    forward = applying.FORWARDS[nn.Conv1d]
+
+
+class ConvTranspose1d(nn.ConvTranspose1d):
+    forward = applying.FORWARDS[nn.ConvTranspose1d]
 
 
 @pytest.fixture
@@ -53,7 +61,7 @@ def assert_same_as_in_float64(results, network, *inputs, tolerance=5e-5):
 
 
 def values_and_gradients(conv, *inputs):
-    outputs = cpu.convolve(conv, inputs)
+    outputs = convolution.convolve(conv, inputs)
     return *outputs, *torch.autograd.grad(sum(y.square().sum() for y in outputs), [*inputs, *conv.parameters()])
 
 
@@ -102,7 +110,7 @@ def test_a_gradient_penalty_reaches_the_weights(stride, kernels):
         (slope,) = torch.autograd.grad(conv(x).square().sum(), x, create_graph=True)
         return torch.autograd.grad(slope.square().sum(), [x, *conv.parameters()])
 
-    assert_same_as_in_float64(results, cpu.Conv1d(9, 7, 5, stride, 2), torch.randn(2, 9, 30))
+    assert_same_as_in_float64(results, Conv1d(9, 7, 5, stride, 2), torch.randn(2, 9, 30))
 
 
 @pytest.mark.parametrize("taps", [1, 5])
@@ -112,30 +120,30 @@ def test_gradients_without_memory_of_their_own(taps, kernels):
         (zeros,) = torch.autograd.grad(y.sgn().sum(), x, retain_graph=True)
         return zeros, *torch.autograd.grad(y, x, torch.stack([y, y.square()]), is_grads_batched=True)
 
-    assert_same_as_in_float64(results, cpu.Conv1d(9, 7, taps, padding=taps // 2), torch.randn(2, 9, 30))
+    assert_same_as_in_float64(results, Conv1d(9, 7, taps, padding=taps // 2), torch.randn(2, 9, 30))
 
 
 def test_fake_tensors_and_empty_batches_are_left_to_torch(kernels, products):
     with FakeTensorMode():
-        assert cpu.Conv1d(8, 6, 5, padding=2)(torch.empty(2, 8, 40)).shape == (2, 6, 40)
-    assert cpu.ConvTranspose1d(8, 6, 4, 2, 1)(torch.empty(0, 8, 5)).shape == (0, 6, 10)
+        assert Conv1d(8, 6, 5, padding=2)(torch.empty(2, 8, 40)).shape == (2, 6, 40)
+    assert ConvTranspose1d(8, 6, 4, 2, 1)(torch.empty(0, 8, 5)).shape == (0, 6, 10)
     assert not products
 
 
 def test_without_numbas_compiler_torch_does_the_work(at_any_size, products, monkeypatch):
     monkeypatch.setenv("NUMBA_DISABLE_JIT", "1")
     with cpu.cpu_kernels():
-        cpu.Conv1d(8, 8, 5, padding=2)(torch.randn(2, 8, 40))
+        Conv1d(8, 8, 5, padding=2)(torch.randn(2, 8, 40))
     assert not products
 
 
-@pytest.mark.parametrize(("parts", "named"), [(SMALL_PAPER, True), (["size=tiny"], False)])
-def test_a_whole_step_differs_only_in_rounding(parts, named, at_any_size, products):
+@pytest.mark.parametrize("parts", [SMALL_PAPER, ["size=tiny"]])
+def test_a_whole_step_differs_only_in_rounding(parts, at_any_size, products):
     torch.manual_seed(0)
     objective = objective_of("vits_ms", [*parts, "objective.discriminators_from=0", "model.text_encoder.dropout=0.3"])
     plain, fast = (stepper_on(copy.deepcopy(objective), torch.device("cpu")) for _ in range(2))
     step = step_of(objective, batch_of(40, 33), 1)
-    with cpu.cpu_kernels(*fast.replicas.objectives[:named]):
+    with cpu.cpu_kernels(*fast.replicas.objectives):
         metrics = fast.step(step).metrics
     assert products
     assert not any("forward" in vars(module) for module in fast.replicas.primary.modules())
@@ -154,7 +162,7 @@ def test_they_reach_only_the_networks_that_are_named_and_allow_any_layout(at_any
 def test_a_loss_costs_only_the_gradients_that_it_needs(kernels, monkeypatch):
     conv, shapes = nn.Conv1d(9, 7, 1), []
     real, fake = (torch.randn(2, 9, 30, requires_grad=True) for _ in range(2))
-    _, judged = cpu.convolve(conv, [real, fake])
+    _, judged = convolution.convolve(conv, [real, fake])
     monkeypatch.setattr(convolution, "multiply_into", lambda _, left, *__, **___: shapes.append(left.shape))
     judged.sum().backward(inputs=[fake])
     assert shapes == [(1, 2 * 30, 7)]
@@ -180,8 +188,9 @@ def test_a_loss_costs_only_the_gradients_that_it_needs(kernels, monkeypatch):
 )
 def test_networks_compute_the_same(make, apply, kernels, products):
     def results(network, x):
-        outputs = apply(network, x)
-        sum(item.sin().sum() for item in outputs).backward()
+        with cpu.cpu_kernels(network):
+            outputs = apply(network, x)
+            sum(item.sin().sum() for item in outputs).backward()
         return *outputs, torch.cat([item.grad.flatten() for item in network.parameters() if item.grad is not None])
 
     torch.manual_seed(0)
@@ -190,7 +199,7 @@ def test_networks_compute_the_same(make, apply, kernels, products):
 
 
 def test_synthesis_autocast_and_function_transforms_are_left_to_torch(kernels, products):
-    conv, x = cpu.Conv1d(8, 8, 5, padding=2), torch.randn(2, 8, 40)
+    conv, x = Conv1d(8, 8, 5, padding=2), torch.randn(2, 8, 40)
     with torch.autocast("cpu", torch.bfloat16):
         assert conv(x).dtype == torch.bfloat16
     assert torch.func.grad(lambda x: conv(x).sum())(x).shape == x.shape
@@ -199,7 +208,7 @@ def test_synthesis_autocast_and_function_transforms_are_left_to_torch(kernels, p
 
 
 def test_unless_it_is_switched_on_the_layer_is_a_plain_one(at_any_size, products):
-    conv, x = cpu.Conv1d(8, 8, 5, padding=2), torch.randn(2, 8, 40)
+    conv, x = Conv1d(8, 8, 5, padding=2), torch.randn(2, 8, 40)
     with cpu.cpu_kernels():
         pass
     expected = F.conv1d(x, conv.weight, conv.bias, padding=2)
@@ -221,7 +230,7 @@ def test_a_transposed_convolution(settings, kernels):
         return y, *torch.autograd.grad(y.square().sum(), [x, *conv.parameters()])
 
     conv, plain, x = (
-        cpu.ConvTranspose1d(8, 6, 8, **settings),
+        ConvTranspose1d(8, 6, 8, **settings),
         nn.ConvTranspose1d(8, 6, 8, **settings),
         torch.randn(3, 8, 9),
     )

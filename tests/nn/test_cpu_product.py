@@ -7,7 +7,7 @@ import sys
 import pytest
 import torch
 
-from tts_trainer.nn.cpu.product import is_supported, multiply_into, product
+from tts_trainer.nn.cpu.product import is_supported, multiply_into
 
 pytestmark = pytest.mark.skipif(not is_supported(), reason="needs x86 with AVX")
 
@@ -41,6 +41,11 @@ def test_values(batch, rows, depth, columns, layout, add):
     assert around.isnan().sum() == around.numel() - out.numel()
 
 
+def product(left, right):
+    multiply_into(out := left.new_empty(len(left), left.shape[1], right.shape[2]), left, right)
+    return out
+
+
 def test_the_number_of_threads_changes_no_bit():
     left, right, before, results = torch.randn(3, 900, 300), torch.randn(3, 300, 70), torch.get_num_threads(), []
     try:
@@ -64,7 +69,8 @@ import torch
 from tts_trainer.nn.cpu import kernel, product
 product._mkl_is_faster = lambda: False
 left, right = torch.randn(2, 23, 300), torch.randn(2, 300, 45)
-assert kernel.LANES == 16 and torch.allclose(product.product(left, right), left @ right, atol=1e-3)
+product.multiply_into(out := torch.empty(2, 23, 45), left, right)
+assert kernel.LANES == 16 and torch.allclose(out, left @ right, atol=1e-3)
 """
     target = {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma", "NUMBA_CACHE_DIR": str(tmp_path)}
     subprocess.run([sys.executable, "-c", script], env=os.environ | target, check=True)

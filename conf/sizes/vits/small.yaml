@@ -25,4 +25,4 @@ batch: {step_seconds: 12, max_step_seconds: null}
 trainer: {max_epochs: null, max_steps: 100000, average_decay: 0.99}
 optimizer: {lr: 1.5e-3, betas: [0.9, 0.99], clip_norm: 100, overrides: {discriminators: {lr: 1.0e-3, betas: [0.8, 0.99]}}}
 schedule: {shape: cosine, warmup: 0.02, final: 0.05}
-synthesis: {noise: 0.3}
+synthesis: {noise: 0.1}

@@ -19,11 +19,11 @@ from tts_trainer.engine.state.run import Run
 from tts_trainer.nn.linear_aligner import LinearAligner, with_neighbours
 
 logger = logging.getLogger(__name__)
-LATEST_STEP = 10_000  # or half of a shorter run, unless the objective names a phase
+EARLIEST_STEP, LATEST_STEP = 500, 10_000  # an alignment is due halfway within these, unless the objective names a phase
 LEAST_SECONDS = 300  # of speech, for the linear aligner to be trusted
 ROUNDS, EVEN_ROUNDS, ROUND_SECONDS = 60, 4, 24  # of its fit. The first rounds take all tokens to last alike
 COMPARED_CLIPS, MEL_BANDS = 32, 40
-NEAR_SECONDS, LEAST_AGREEMENT = 0.06, 0.65  # docs/training.md has the runs that these lie between
+NEAR_SECONDS, LEAST_AGREEMENT = 0.06, 0.65  # docs/vits.md has the runs that these lie between
 
 
 class AlignmentWatch:
@@ -79,9 +79,9 @@ class AlignmentWatch:
 def _due_step(run: Run) -> float:
     timeline, phase = run.stepper.timeline, run.stepper.replicas.primary.aligned_after
     if phase is None:
-        return min(LATEST_STEP, timeline.steps / 2)
+        return np.clip(timeline.steps / 2, EARLIEST_STEP, LATEST_STEP)
     ends = {own.name: span.stop for own, span in zip(timeline.phases, timeline.spans(timeline.steps), strict=True)}
-    return ends.get(phase, np.inf)
+    return max(EARLIEST_STEP, ends.get(phase, np.inf))
 
 
 def agreement(clips: Clips, symbol_count: int, durations: dict[int, Tensor]) -> float:

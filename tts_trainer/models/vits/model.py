@@ -198,7 +198,9 @@ class Vits(SpeechModel):
         pitch: float = 1.0,
         offset: Offset = 0.0,
     ) -> Tensor:
-        return self._speak([tokens], [speaker], speed, noise, duration_noise, pitch, offset=offset).waves[0, 0]
+        return self.synthesize_batch(
+            [tokens], speaker, speed=speed, noise=noise, duration_noise=duration_noise, pitch=pitch, offset=offset
+        )[0].wave
 
     def timed_passage(
         self, sentences: Iterable[Tensor], speaker: int, **options: Any
@@ -211,24 +213,10 @@ class Vits(SpeechModel):
                 vector = self.speaker_vectors(tokens.new_tensor([speaker]), options.get("offset", 0.0))
                 hidden, _, _ = self.encode_text(tokens[None], mask, vector)
                 frames, due = paced(self.predict_durations(hidden, mask, vector, noise, 1.0)[0], speed)
-            speech = self._speak([tokens], [speaker], durations=None if frames is None else frames[None], **options)
-            yield speech.waves[0, 0], (speech.durations[0] if due is None else due) * self.audio.hop_length
-
-    def _speak(
-        self,
-        sentences: Sequence[Tensor],
-        ids: Sequence[int],
-        speed: float = 1.0,
-        noise: float = 0.667,
-        duration_noise: float = DURATION_NOISE,
-        pitch: float = 1.0,
-        durations: Tensor | None = None,
-        offset: Offset = 0.0,
-    ) -> Speech:
-        tokens = pad_sequence(list(sentences), batch_first=True)
-        lengths, speakers = tokens.new_tensor([len(sentence) for sentence in sentences]), tokens.new_tensor(ids)
-        options = {"offset": offset} if isinstance(offset, Tensor) else {}  # a subclass's forward may lack it
-        return self(tokens, lengths, speakers, noise, duration_noise, 1 / speed, durations, pitch, **options)
+            (said,) = self.synthesize_batch(
+                [tokens], speaker, durations=None if frames is None else [frames], **options
+            )
+            yield said.wave, (said.durations if due is None else due) * self.audio.hop_length
 
     def synthesize_batch(
         self,
@@ -250,12 +238,15 @@ class Vits(SpeechModel):
         ids = list(speakers) if isinstance(speakers, Sequence) else [speakers] * len(lengths)
         if not lengths or not all(lengths) or len(ids) != len(lengths):
             raise ValueError("Give at least one sentence, none of them empty, and one speaker or one for each.")
-        given = None
+        tokens, given = pad_sequence(list(sentences), batch_first=True), None
         if durations is not None:
-            given = pad_sequence(list(durations), batch_first=True).to(sentences[0].device)
+            given = pad_sequence(list(durations), batch_first=True).to(tokens.device)
             if [len(item) for item in durations] != lengths or given.is_floating_point() or given.min() < 0:
                 raise ValueError("durations must give each token of each sentence a whole number of frames, 0 or more.")
-        speech = self._speak(sentences, ids, speed, noise, duration_noise, pitch, given, offset)
+        options = {"offset": offset} if isinstance(offset, Tensor) else {}  # a subclass's forward may lack it
+        speech = self(
+            tokens, *tokens.new_tensor([lengths, ids]), noise, duration_noise, 1 / speed, given, pitch, **options
+        )
         ends = (speech.durations.sum(1) * self.audio.hop_length).tolist()
         return [
             Utterance(wave[0, :end], frames[:length])

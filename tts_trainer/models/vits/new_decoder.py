@@ -42,7 +42,7 @@ class PosteriorFreeObjective(BaseObjective):
     trained: Sequence[str]  # the parts that learn, beside the speaker table
     alignment_share: float  # of the run, in which only the aligner is fitted
 
-    def __init__(self, noise: float, **options: Any) -> None:
+    def __init__(self, noise: float = 0.0, **options: Any) -> None:
         super().__init__(**options)
         if not self.model.source:
             raise ValueError("the new decoder needs a source, which excitation=harmonic gives it")
@@ -174,9 +174,6 @@ class DirectObjective(PosteriorFreeObjective):
 
     trained = ("decoder", "duration_predictor", "text_encoder", "flow")
     alignment_share = 0.01
-
-    def __init__(self, noise: float = 0.0, **options: Any) -> None:
-        super().__init__(noise, **options)
 
     def left_untrained(self) -> Sequence[str]:
         return TRAINING_ONLY

@@ -1,18 +1,17 @@
 """Substitutes the fast layers into plain networks: the convolutions, and the few layers that read their outputs."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from types import MethodType
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
-from torch.nn.modules.module import register_module_forward_pre_hook
 from torch.nn.utils.parametrize import type_before_parametrizations
 
 from tts_trainer.nn import layers, losses
-from tts_trainer.nn.cpu.convolution import Conv1d, ConvTranspose1d, convolve
+from tts_trainer.nn.cpu.convolution import convolve, convolve_transposed
 from tts_trainer.nn.cpu.product import kernels_apply, switched_on
 from tts_trainer.nn.discriminators import ConvDiscriminator, Discriminators
 from tts_trainer.nn.substitution import Substitute, any_layout_modules, substituted
@@ -20,15 +19,11 @@ from tts_trainer.nn.substitution import Substitute, any_layout_modules, substitu
 
 @contextmanager
 def cpu_kernels(*networks: nn.Module) -> Iterator[None]:
-    """Trains the `AnyLayout` parts of `networks`, or of all networks if none is given, with the fast kernels.
+    """Trains the `AnyLayout` parts of `networks` with the fast kernels.
 
     It holds for all threads, and belongs around the backward too. Tracers and forward-mode gradients cannot follow it.
     """
-    with switched_on(), ExitStack() as stack:
-        for network in networks:
-            stack.enter_context(substituted(_substitutes(network)))
-        if not networks:
-            _apply_at_first_call(stack)
+    with switched_on(), substituted(item for network in networks for item in _substitutes(network)):
         yield
 
 
@@ -37,31 +32,18 @@ def _substitutes(network: nn.Module) -> Iterator[Substitute]:
         if forward := FORWARDS.get(type_before_parametrizations(module)):
             yield Substitute(module, "forward", MethodType(forward, module))
     for module in network.modules():
-        yield from (Substitute(module, name, function) for kind, name, function in METHODS if isinstance(module, kind))
+        if isinstance(module, ConvDiscriminator):
+            yield Substitute(module, "convolve", convolve)
+        elif isinstance(module, Discriminators):
+            yield Substitute(module, "feature_loss", feature_loss)
 
 
-def _apply_at_first_call(stack: ExitStack) -> None:
-    seen: set[nn.Module] = set()
-
-    def apply(module: nn.Module, _: tuple[Tensor, ...]) -> None:
-        if isinstance(module, layers.AnyLayout) and module not in seen:
-            seen.update(module.modules())
-            stack.enter_context(substituted(_substitutes(module)))
-
-    stack.enter_context(register_module_forward_pre_hook(apply))
-    for kind, name, function in METHODS:  # no hook sees these called
-        stack.callback(setattr, kind, name, vars(kind)[name])
-        setattr(kind, name, staticmethod(function))
-
-
-class Dropout(nn.Dropout):
+def dropout(layer: nn.Dropout, input: Tensor) -> Tensor:
     """Drops the values that torch's dropout would drop of a contiguous input, and keeps the input's layout."""
-
-    def forward(self, input: Tensor) -> Tensor:
-        if self.training and kernels_apply(input) and not input.is_contiguous():
-            factors = F.dropout(input.new_ones(input.shape), self.p, inplace=True)
-            return input.mul_(factors) if self.inplace else input * factors
-        return F.dropout(input, self.p, self.training, self.inplace)
+    if layer.training and kernels_apply(input) and not input.is_contiguous():
+        factors = F.dropout(input.new_ones(input.shape), layer.p, inplace=True)
+        return input.mul_(factors) if layer.inplace else input * factors
+    return F.dropout(input, layer.p, layer.training, layer.inplace)
 
 
 def halves(x: Tensor) -> tuple[Tensor, Tensor]:
@@ -115,11 +97,10 @@ class _MeanDistance(torch.autograd.Function):
 
 
 FORWARDS: dict[type, Callable[..., object]] = {
-    nn.Conv1d: Conv1d.forward,
-    nn.ConvTranspose1d: ConvTranspose1d.forward,
+    nn.Conv1d: lambda self, input: convolve(self, [input])[0],
+    nn.ConvTranspose1d: convolve_transposed,
     nn.GELU: lambda self, x: F.gelu(x.contiguous(), approximate=self.approximate),  # or its backward is slow
-    layers.Dropout: Dropout.forward,
+    layers.Dropout: dropout,
     layers.GatedTanh: lambda self, x: gated_tanh(x),
     layers.Halves: lambda self, x: halves(x),
 }
-METHODS = ((ConvDiscriminator, "convolve", convolve), (Discriminators, "feature_loss", feature_loss))

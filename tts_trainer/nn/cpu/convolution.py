@@ -6,7 +6,7 @@ the next convolution need not transpose them.
 
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any, no_type_check
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -19,18 +19,11 @@ from tts_trainer.nn.cpu.winograd import MOST_POINTS, winograd_plan
 FEWEST_CHANNELS, FEWEST_VALUES = 32, 50_000  # below either, torch is as fast
 
 
-class Conv1d(nn.Conv1d):
-    def forward(self, input: Tensor) -> Tensor:
-        return convolve(self, [input])[0]
-
-
-class ConvTranspose1d(nn.ConvTranspose1d):
-    @no_type_check  # torch types these attributes otherwise than its functions take them
-    def forward(self, input: Tensor, output_size: list[int] | None = None) -> Tensor:
-        if not (self.training and kernels_apply(input) and input.ndim == 3 and output_size is None):
-            return nn.ConvTranspose1d.forward(self, input, output_size)
-        geometry = (*self.stride, 1), (*self.padding, 0), (*self.output_padding, 0), self.groups, (*self.dilation, 1)
-        return _from_image(F.conv_transpose2d(_as_image(input), self.weight[..., None], self.bias, *geometry))
+def convolve_transposed(conv: Any, input: Tensor, output_size: list[int] | None = None) -> Tensor:
+    if not (conv.training and kernels_apply(input) and input.ndim == 3 and output_size is None):
+        return nn.ConvTranspose1d.forward(conv, input, output_size)
+    geometry = (*conv.stride, 1), (*conv.padding, 0), (*conv.output_padding, 0), conv.groups, (*conv.dilation, 1)
+    return _from_image(F.conv_transpose2d(_as_image(input), conv.weight[..., None], conv.bias, *geometry))
 
 
 def convolve(conv: nn.Conv1d | nn.Conv2d, inputs: Sequence[Tensor]) -> list[Tensor]:

@@ -32,13 +32,6 @@ def has_memory(x: Tensor) -> bool:
     return torch._C._has_storage(x) and x.data_ptr() != 0
 
 
-def product(left: Tensor, right: Tensor) -> Tensor:
-    """Computes `torch.bmm`, without a gradient."""
-    out = left.new_empty(len(left), left.shape[1], right.shape[2])
-    multiply_into(out, left, right)
-    return out
-
-
 def multiply_into(out: Tensor, left: Tensor, right: Tensor, add: bool = False) -> None:
     """Sets `out` to `left @ right`, or adds that. It is fastest where the rows of `out` and `right` are contiguous."""
     watched = torch._C._len_torch_dispatch_stack() or torch.autograd._profiler_enabled()
