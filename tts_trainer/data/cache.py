@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
-from io import BytesIO
+from io import BytesIO, FileIO
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -197,5 +197,8 @@ def _as_stored(wave: np.ndarray, exponent: int) -> bytes:
 
 
 def _file_digest(path: str, contents: bytes | None) -> str:
-    with BytesIO(contents) if contents else Path(path).open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()
+    digest = hashlib.sha256()
+    with BytesIO(contents) if contents else FileIO(path) as file:
+        while block := file.read(2**16):
+            digest.update(block)
+    return digest.hexdigest()

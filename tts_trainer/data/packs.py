@@ -5,7 +5,6 @@ each record. What a key names can always be made again, so a damaged record is s
 """
 
 import hashlib
-import os
 import struct
 import sys
 import threading
@@ -40,7 +39,7 @@ class Packs:
         self._pattern, self._lock, self._opened = pattern or self.folder, threading.Lock(), ExitStack()
         self._tables: tuple[list[str], np.ndarray, np.ndarray, np.ndarray] | None = None
         self._reading: tuple[str, BinaryIO] | None = None
-        self._pack, self._end, self._writing = "", PACK_BYTES, list[BinaryIO]()
+        self._pack, self._end, self._rows, self._writing = "", PACK_BYTES, 0, list[BinaryIO]()
 
     def __enter__(self) -> Self:
         return self
@@ -57,8 +56,7 @@ class Packs:
         """Returns the latest place of a key, among those that there were at the first look-up."""
         with self._lock:
             packs, keys, rows, owners = self._tables = self._tables or self._read_tables()
-        number = np.uint64(_number(key))
-        if not len(keys) or keys[last := keys.searchsorted(number, "right") - 1] != number:
+        if not len(keys) or (number := np.uint64(_number(key))) != keys[last := keys.searchsorted(number, "right") - 1]:
             return None
         return Place(packs[owners[last]], *rows[last].item()[1:])
 
@@ -86,16 +84,14 @@ class Packs:
         with self._lock, writing_to(self.root):
             if self._end >= PACK_BYTES:
                 self._opened.close()
-                self._pack, self._end, self._writing = f"{self.folder}/{new_name()}.pack", 0, []
+                self._pack, self._end, self._rows, self._writing = f"{self.folder}/{new_name()}.pack", 0, 0, []
             if not self._writing:
                 paths = (path := self.root / self._pack, path.with_suffix(".keys"))
                 self._writing = [self._opened.enter_context(_open_to_write(path)) for path in paths]
-                self._writing[1].seek(0, os.SEEK_END)
             place, (pack, keys) = Place(self._pack, self._end, size), self._writing
-            pack.seek(self._end)
-            for file, data in (pack, record), (keys, struct.pack("<QII", _number(key), self._end, size)):
-                file.write(data)
-                file.flush()  # so that a killed process loses nothing
+            _write(pack, self._end, record)
+            _write(keys, self._rows * _ROW.itemsize, struct.pack("<QII", _number(key), self._end, size))
+            self._rows += 1
             self._end += _CHECKSUM.size + size
         return place
 
@@ -127,8 +123,7 @@ def write_record(root: Path, key: str, place: Place, data: bytes) -> None:
     if len(data) != place.size:
         raise DataError(f"{root / place.pack} is damaged, and cannot be mended. Delete it, and run the same command.")
     with writing_to(root), _open_to_write(root / place.pack) as file:
-        file.seek(place.offset)
-        file.write(_record(key, data))
+        _write(file, place.offset, _record(key, data))
 
 
 @contextmanager
@@ -152,7 +147,13 @@ def _open_to_write(path: Path) -> BinaryIO:
     if not path.exists():
         path.parent.mkdir(parents=True, exist_ok=True)
         path.touch()
-    return path.open("r+b")
+    return path.open("r+b", buffering=0)  # so that a killed process loses nothing
+
+
+def _write(file: BinaryIO, offset: int, data: bytes) -> None:
+    file.seek(offset)
+    while data:
+        data = data[file.write(data) :]
 
 
 def _read(file: BinaryIO, key: str, place: Place) -> bytes | None:

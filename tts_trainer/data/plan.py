@@ -85,10 +85,10 @@ class StepPlan:
             raise ValueError("a plan needs at least one clip")
         self._clips, self._seed, self._shards, self._splits = clips, seed, shards, splits
         self._classes = _length_classes(clips, shard_seconds)
-        self._slots = [(index, number) for index, kind in enumerate(self._classes) for number in range(kind.shards)]
-        self._costs = np.array(
-            [_cost(clips, kind.shard(kind.members, n)) for kind in self._classes for n in range(kind.shards)]
-        )
+        counts = [kind.shards for kind in self._classes]
+        numbers = np.concatenate([np.arange(count) for count in counts])
+        self._slots = np.stack([np.repeat(np.arange(len(counts)), counts), numbers], 1)  # a class, and a shard of it
+        self._costs = np.concatenate([_costs(clips, kind) for kind in self._classes])
         self._latest: tuple[int, np.ndarray, list[np.ndarray]] | None = None
 
     @property
@@ -125,7 +125,7 @@ class StepPlan:
                 self._match_costs(slots[-epoch * len(slots) % self._shards :], bits)
             latest = self._latest = epoch, slots, orders
         _, slots, orders = latest
-        index, number = self._slots[slots[place]]
+        index, number = self._slots[slots[place]].tolist()
         return self._classes[index].shard(orders[index], number)
 
     def _match_costs(self, slots: np.ndarray, bits: Callable[[int], np.ndarray]) -> None:
@@ -153,10 +153,10 @@ def _step(clips: Lengths, shards: Sequence[Shard]) -> Step:
     return Step(tuple(shards), Totals(len(shards), len(indices), tokens, frames))
 
 
-def _cost(clips: Lengths, shard: Shard) -> float:
-    """A guess at a shard's memory and time, in frames."""
+def _costs(clips: Lengths, kind: _LengthClass) -> np.ndarray:
+    """A guess at the memory and time of each shard of a class, in frames."""
     overhead = _CLIP_OVERHEAD_SECONDS * clips.limits.sample_rate / clips.limits.hop_length
-    return len(shard.indices) * (shard.frames + overhead)
+    return -((np.arange(kind.shards) - len(kind.members)) // kind.shards) * (kind.empty.frames + overhead)
 
 
 def _budget(clips: Lengths, shard_seconds: float) -> int:
