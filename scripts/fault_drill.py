@@ -14,7 +14,7 @@ import tempfile
 import time
 from collections import defaultdict
 from collections.abc import Sequence
-from contextlib import redirect_stdout
+from contextlib import redirect_stdout, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -32,6 +32,7 @@ SETTINGS = [
     *("text.frontend=characters", "trainer.rehearse=false"),
 ]
 STOP_SIGNALS = [signal.SIGTERM, signal.SIGINT, signal.SIGUSR1, signal.SIGHUP]
+STEPS_FOR_EVERY_CLIP = 14  # two epochs
 SABOTEUR = "+callbacks.saboteur._target_=sabotage.Saboteur"
 WORDS = ["yes", "no", "stop", "go", "left", "right", "north", "south", "water", "garden", "morning", "paper"]
 
@@ -114,6 +115,24 @@ class Drill:
         self.safe_step = earlier[-1][0]
         return status
 
+    def damaged_pack(self) -> int:
+        """The same ranks must train on through an epoch, which reads every clip."""
+        self._spoil(self.rng.choice(sorted(self.job.folder.glob("cache/corpora/*/audio-*/*.pack"))))
+        rank, step = self.job.trace()[-1]
+        assert self.job.wait_for_step(step + STEPS_FOR_EVERY_CLIP) == rank, "The damaged pack caused a restart."
+        self.job.signal_all(signal.SIGTERM)
+        return 128 + signal.SIGTERM
+
+    def damaged_index(self) -> None:
+        """A rank that reads the damage dies of it. If none does, one is killed, so that the next start meets it."""
+        rank, step = self.job.trace()[-1]
+        self._spoil(index := max(self.job.folder.glob("cache/corpora/*/*.index")))
+        wait_for(lambda: (last := self.job.trace()[-1])[0] != rank or last[1] > step + 1, "a step or a restart")
+        if self.job.trace()[-1][0] == rank:
+            with suppress(ProcessLookupError):
+                os.kill(rank, signal.SIGKILL)
+        wait_for(lambda: max(index.parent.glob("*.index"), default=index) > index, "a new index")
+
     def full_disk(self) -> int:
         self.job.order("full_disk")
         return 1
@@ -146,12 +165,24 @@ class Drill:
         assert resumed == reached or kind not in LOSSLESS, f"{kind} lost steps {resumed + 1} to {reached}"
         return Damage(reached - resumed, time.monotonic() - began)
 
+    def _spoil(self, path: Path) -> None:
+        """Deletes the file, cuts it short, or writes noise over a stretch of it."""
+        size, how = path.stat().st_size, self.rng.randrange(4)
+        if how == 0:
+            path.unlink()
+        elif how == 1:
+            os.truncate(path, self.rng.randrange(size))
+        else:
+            with path.open("r+b") as file:
+                file.seek(self.rng.randrange(size - size // 8))
+                file.write(self.rng.randbytes(size // 8))
+
     def _some_rank(self) -> int:
         return self.job.trace(self.rng.randrange(2))[-1][0]
 
 
 KINDS = [name for name in vars(Drill) if not name.startswith("_") and name != "strike"]
-LOSSLESS = ("signal_rank", "signal_job", "hang_up", "lost_terminal")
+LOSSLESS = ("signal_rank", "signal_job", "hang_up", "lost_terminal", "damaged_pack")
 
 
 def write_corpus(folder: Path) -> Path:
@@ -197,8 +228,8 @@ def main() -> None:
         schedule = max(12, options.faults * family.save_every * 3 // 2)  # so that the faults fall in every phase
         settings = [*SETTINGS, f"data.path={write_corpus(Path(name, 'corpus'))}", f"trainer.schedule_steps={schedule}"]
         settings.append(f"trainer.stall_seconds={options.stall_seconds}")
-        warm_up([*family.plain, *settings], Path(name, "warm-up"))
-        with ForkedJob(Path(name, "hurt"), *settings, family=family.faulty) as job:
+        warm_up([*family.plain, *settings, clean := f"data.cache_dir={name}/cache"], Path(name, "warm-up"))
+        with ForkedJob(Path(name, "hurt"), *settings, f"data.cache_dir={name}/hurt/cache", family=family.faulty) as job:
             drill = Drill(job, rng, family.save_every)
             try:
                 for number, kind in enumerate(kinds, start=1):
@@ -211,7 +242,7 @@ def main() -> None:
             job.wait()
             steps = max(job.checkpoints()) + family.save_every
             job.finish(f"trainer.max_steps={steps}")
-        with ForkedJob(Path(name, "left alone"), *settings, family=family.plain) as reference:
+        with ForkedJob(Path(name, "left alone"), *settings, clean, family=family.plain) as reference:
             reference.start(f"trainer.max_steps={steps}").process.wait(60 * steps)
             assert reference.wait() == 0, reference.output
             distance = job.distance(reference)

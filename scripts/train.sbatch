@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# A template: set the sizes, then `sbatch scripts/train.sbatch recipe=vits_ms data.path=... run_dir=...`.
+# A template: set the sizes, then `sbatch train.sbatch recipe=vits_ms data.path=... run_dir=...`.
 # Activate the environment before submitting. run_dir must be on a disk that all nodes share.
 #SBATCH --job-name=tts_trainer
 #SBATCH --nodes=2

@@ -20,6 +20,7 @@ from tts_trainer.config.compose import (
     to_plain,
     train_settings,
 )
+from tts_trainer.config.recipes import ROOT
 from tts_trainer.console import show_messages
 from tts_trainer.errors import TrainerError, UserError, suggest
 from tts_trainer.install import preload
@@ -33,6 +34,7 @@ VERBS = {
     "synthesize": "speak a text, or convert a recording",
     "export": "write a voice for Piper, as ONNX, or as a small folder",
     "evaluate": "score a voice on recordings, or rank the checkpoints of a run",
+    "cache": "list each corpus's share of the cache, and remove what no run needs",
     "doctor": "check this machine and this installation",
 }
 RECIPE_VERBS = ("train", "check", "validate")
@@ -76,6 +78,7 @@ options:
   --config-dir FOLDER        add your own recipe/, model/ and other folders
   --config-name FILE         a recipe's file, or a run's config.yaml to run it again
   --info                     Hydra's report of how the config is composed
+  --sbatch                   print a template of a job for SLURM
 
 examples:
   python -m tts_trainer recipe=vits_ms
@@ -102,6 +105,9 @@ def _run(arguments: Sequence[str]) -> None:
     flags, words = _parse(arguments)
     if flags.help:
         print(_help(flags.config_dir), flush=True)
+        return
+    if flags.sbatch:
+        print((ROOT / "scripts/train.sbatch").read_text(encoding="utf-8"), end="", flush=True)
         return
     verb = words.pop(0) if words and "=" not in words[0] and not words[0].startswith("~") else "train"
     recipe = None
@@ -130,7 +136,7 @@ def _parse(arguments: Sequence[str]) -> tuple[argparse.Namespace, list[str]]:
     """Hydra's flags, and the other words. A flag's optional value is taken only if it is one of its choices."""
     parser = argparse.ArgumentParser(prog="tts-trainer", add_help=False, allow_abbrev=False)
     names: tuple[str, ...]
-    for names in (("--help", "-h"), ("--multirun", "-m"), ("--resolve",), ("--run", "-r")):
+    for names in (("--help", "-h"), ("--multirun", "-m"), ("--resolve",), ("--sbatch",), ("--run", "-r")):
         parser.add_argument(*names, action="store_true")
     for names in (("--config-dir", "-cd", "--config-path", "-cp"), ("--config-name", "-cn"), ("--package", "-p")):
         parser.add_argument(*names)

@@ -90,12 +90,15 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
-@pytest.mark.parametrize("restart", [False, True])
-def test_a_damaged_cache_is_repaired(corpus, damage, restart):
+@pytest.mark.parametrize(
+    ("suffixes", "restart"),
+    [([".pack"], False), ([".pack"], True), ([".index"], True), ([".pack", ".keys", ".index"], True)],
+)
+def test_a_damaged_cache_is_repaired(corpus, damage, suffixes, restart):
     first = prepare(corpus)
     expected = everything(first)
     for path in (corpus.parent / "cache").rglob("*"):
-        if path.suffix in (".pack", ".keys", ".index") if restart else path.suffix == ".pack":
+        if path.suffix in suffixes:
             DAMAGE[damage](path)
     later = prepare(corpus) if restart else first
     assert later.fingerprint == first.fingerprint

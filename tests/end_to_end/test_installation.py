@@ -46,6 +46,7 @@ def test_a_wheel_trains_the_demo_from_another_directory(sources, tmp_path):
     (wheel,) = tmp_path.glob("dist/*.whl")
     run("-m", "pip", "install", "--no-deps", "--no-index", "--target", tmp_path / "site", wheel, cwd=tmp_path)
     train_from(tmp_path / "site", tmp_path)
+    assert "#SBATCH" in run("-m", "tts_trainer", "--sbatch", cwd=tmp_path, PYTHONPATH=tmp_path / "site")
 
 
 @pytest.mark.slow

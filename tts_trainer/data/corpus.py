@@ -7,7 +7,7 @@ import time
 import zlib
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, field, replace
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +32,7 @@ from tts_trainer.data.report.files import write_reports
 from tts_trainer.data.report.summary import summarize
 from tts_trainer.data.sampling import build_sampling, clip_weights
 from tts_trainer.data.settings import DataSettings, full_path
-from tts_trainer.data.stamps import Watched
+from tts_trainer.data.stamps import Watched, source_digest
 from tts_trainer.data.texts import Passage, read_extra_texts, read_passages
 from tts_trainer.errors import ConfigError, DataError
 from tts_trainer.files import atomic_write, with_suffix
@@ -284,7 +284,7 @@ class CorpusRequest:
         ]
         unplaced = replace(data, path=None, audio_root=None, validation_path=None, extra_texts=None, cache_dir=None)
         settings = asdict(replace(unplaced, workers=0, sampling={})), paths, asdict(self.limits)
-        parts = _source_digest(), settings, tokenizer.to_dict(), speakers, len(record), zlib.crc32(record.numpy().data)
+        parts = source_digest(), settings, tokenizer.to_dict(), speakers, len(record), zlib.crc32(record.numpy().data)
         return short_digest(json.dumps([parts, more], sort_keys=True, default=str).encode())
 
 
@@ -292,14 +292,6 @@ def _rules(tokenizer: Tokenizer, language: str) -> str | None:
     """None for a front end of one's own that has no version, and so may read otherwise at any time."""
     key = tokenizer.reader.cache_key(language)
     return None if key is None else ascii(key)
-
-
-@cache
-def _source_digest() -> str:
-    """Of the code that checks, so that neither an upgrade nor an edit is met with an earlier verdict."""
-    package = Path(__file__).parents[1]
-    files = (file for name in ("audio", "data", "text") for file in sorted((package / name).rglob("*.py")))
-    return short_digest(b"".join(file.read_bytes() for file in files))
 
 
 def _is_readable(path: str) -> bool:

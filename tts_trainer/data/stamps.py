@@ -5,6 +5,8 @@ import os
 import time
 from collections.abc import Iterator
 from contextlib import suppress
+from functools import cache
+from pathlib import Path
 from typing import NamedTuple
 
 from tts_trainer.console import working_on
@@ -20,6 +22,14 @@ def stamp(path: str) -> str | None:
     except (OSError, ValueError):
         return None
     return _stamp(path, status) if time.time_ns() - status.st_ctime_ns > _SETTLING_NS else None
+
+
+@cache
+def source_digest() -> str:
+    """Of the code that checks, so that neither an upgrade nor an edit is met with an earlier verdict."""
+    package = Path(__file__).parents[1]
+    files = (file for name in ("audio", "data", "text") for file in sorted((package / name).rglob("*.py")))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
 
 
 class Watched(NamedTuple):

@@ -5,7 +5,8 @@ from collections import defaultdict, deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import suppress
-from functools import lru_cache
+from functools import lru_cache, partial
+from pathlib import Path
 from typing import Any
 
 from tts_trainer.audio.repair import AudioFault
@@ -15,7 +16,7 @@ from tts_trainer.data.folder import CORPORA, CorpusFolder
 from tts_trainer.data.manifests.packed import file_of
 from tts_trainer.data.packs import Packs
 from tts_trainer.data.resources import allowed_cpus
-from tts_trainer.data.stamps import stamp
+from tts_trainer.data.stamps import source_digest, stamp
 from tts_trainer.errors import DataError
 
 Measure = Facts | AudioFault
@@ -58,6 +59,15 @@ def measure_audio(
     groups = list(by_file.values())
     pairs = zip(groups, folder.remembered("audio", groups, key, work, parse, lasts, before), strict=True)
     return {source: _within(one, max_seconds) for pair in pairs for source, one in zip(*pair, strict=True)}
+
+
+def scan_shards(folder: CorpusFolder, scan: Callable[[Path], Any], shards: Sequence[Path]) -> list[Any]:
+    """Returns what `scan` finds in each shard, which it reads only once."""
+
+    def key(shard: Path) -> str | None:
+        return (known := stamp(str(shard))) and f"{source_digest()} {known}"
+
+    return folder.remembered("shards", shards, key, partial(in_threads, scan), list)
 
 
 def in_threads(work: Callable[[Any], Any], jobs: Iterable[Any]) -> Iterator[Any]:

@@ -5,6 +5,7 @@ import time
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -13,7 +14,7 @@ from tts_trainer.data.cache import AudioCache
 from tts_trainer.data.check import checks, speakers
 from tts_trainer.data.check.checks import Utterance
 from tts_trainer.data.check.findings import Findings, Row
-from tts_trainer.data.check.measuring import measure_audio
+from tts_trainer.data.check.measuring import measure_audio, scan_shards
 from tts_trainer.data.check.reading import choose_language, read_texts, row_languages
 from tts_trainer.data.check.sound import check_sound
 from tts_trainer.data.check.split import choose_validation
@@ -90,6 +91,7 @@ def survey_corpus(
 def _read(survey: Survey, data: DataSettings, limits: InputLimits, record: CorpusRecord) -> None:
     tokenizer, findings = survey.tokenizer, survey.findings
     options = record.read_options(data, tokenizer.language, tokenizer.frontend == "phonemes")
+    options = replace(options, scan_all=partial(scan_shards, survey.folder))
 
     def read(path: Path) -> list[Listing]:
         try:
@@ -125,10 +127,11 @@ def _read(survey: Survey, data: DataSettings, limits: InputLimits, record: Corpu
 def _watched(survey: Survey, data: DataSettings) -> Watched:
     lists = [*data.paths, *(full_path(path) for path in (data.validation_path, data.extra_texts) if path)]
     lists += [listing.path for listing in survey.listings]
-    files, trees = ([str(path) for path in dict.fromkeys(lists) if path.is_dir() == kind] for kind in (False, True))
+    trees = [path for path in dict.fromkeys(lists) if os.path.isdir(path)]  # noqa: PTH112 - Path's may raise
+    files = set(lists) - set(trees)
     folders = {os.path.dirname(path) for row in survey.rows for path in _files_of(row)}  # noqa: PTH120 - it is quicker
-    folders.update(str((path if path.is_dir() else path.parent) / WORK_FOLDER) for path in lists)
-    return Watched(files, sorted(folders), trees, str(data.cache_path))
+    folders.update(str(folder / WORK_FOLDER) for folder in (*trees, *(file.parent for file in files)))
+    return Watched(list(map(str, files)), sorted(folders), list(map(str, trees)), str(data.cache_path))
 
 
 def _files_of(row: Row) -> list[str]:

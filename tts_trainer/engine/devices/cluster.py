@@ -66,7 +66,7 @@ def outer_placement(trainer: TrainerSettings) -> Placement | None:
     if trainer.num_nodes not in ("auto", 1):
         raise ConfigError(
             f"trainer.num_nodes={trainer.num_nodes} needs a launcher on each node. Start it with torchrun "
-            f"--nnodes={trainer.num_nodes}, or with srun as in scripts/train.sbatch."
+            f"--nnodes={trainer.num_nodes}, or with srun as in the template that --sbatch prints."
         )
     return None
 
