@@ -1,7 +1,6 @@
 """Voices that other projects wrote, recognised by their content. Reading one never runs code from it.
 
-Each family has a folder, whose `from_folder`, `from_onnx` and `from_checkpoint` return a voice, or None for what is
-not theirs.
+`sources` finds a file's reader. Each family has a folder of readers.
 """
 
 from tts_trainer.published.sources import open_voice

@@ -2,21 +2,24 @@
 
 import logging
 import re
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
 from tts_trainer.checkpoint import FORMAT, DamagedCheckpoint
 from tts_trainer.errors import UserError
 from tts_trainer.files import user_path
-from tts_trainer.published import styletts2, vits
-from tts_trainer.published.files import read_torch_file
+from tts_trainer.published.files import read_json, read_torch_file
+from tts_trainer.published.styletts2 import kokoro
+from tts_trainer.published.styletts2 import original as styletts2
+from tts_trainer.published.vits import coqui, piper, transformers
+from tts_trainer.published.vits import original as vits
 from tts_trainer.voice_files import DESCRIPTION_FILE, WEIGHTS_FILE, StoredVoice, read_voice
 
 logger = logging.getLogger(__name__)
-_FAMILIES = (styletts2, vits)  # VITS is last: it takes any other ONNX file for Piper's
 HUB_ID = re.compile(r"(?:hf://)?(?:(dataset|space)s/)?([\w][\w.-]*/[\w.-]+)(?:@(refs/pr/\d+|[\w.-]+))?(?:/(.+))?")
 _WEIGHT_FILES = ("G_*.pth", "*.onnx", "*.ckpt", "*.pth")
+_STYLETTS2_FILE = "Models/*/*.pth"  # within the original's repositories
+_NESTED_FILES = [_STYLETTS2_FILE, "Models/*/*.yml", "onnx/model.onnx", "voices/*.pt", "voices/*.bin"]
 
 
 def open_voice(location: str, for_training: bool = False) -> StoredVoice:
@@ -40,8 +43,12 @@ def open_voice(location: str, for_training: bool = False) -> StoredVoice:
 def _read_folder(folder: Path) -> StoredVoice:
     if any((folder / name).exists() for name in (DESCRIPTION_FILE, "voice", "checkpoints")):
         return read_voice(folder)
-    if voice := _first(family.from_folder(folder) for family in _FAMILIES):
+    if len(released := list(folder.glob(_STYLETTS2_FILE))) == 1:
+        return _read_file(released[0])
+    if voice := kokoro.read_repository(folder):
         return voice
+    if read_json(folder / "config.json").get("model_type") == "vits":
+        return transformers.read(folder)
     files = next((found for pattern in _WEIGHT_FILES if (found := sorted(folder.glob(pattern)))), [])
     if len(files) > 1:
         raise UserError(f"{folder} holds several models. Name one, such as {files[-1]}.")
@@ -53,24 +60,22 @@ def _read_file(path: Path) -> StoredVoice:
         return read_voice(path)
     if path.name in (WEIGHTS_FILE, "pytorch_model.bin"):
         return _read_folder(path.parent)
-    if voice := styletts2.read_pack(path):
+    if voice := kokoro.read_pack(path):
         return voice
     with path.open("rb") as file:
         is_onnx = file.read(1) == b"\x08"  # protobuf's tag for the first field of an ONNX model
     if is_onnx:
-        voice = _first(family.from_onnx(path) for family in _FAMILIES)
-    elif (contents := read_torch_file(path)).get("format") == FORMAT:
-        voice = read_voice(path)
-    else:
-        voice = _first(family.from_checkpoint(path, contents) for family in _FAMILIES)
-    if voice is None:
-        formats = ", ".join(family.FORMATS for family in reversed(_FAMILIES))
-        raise DamagedCheckpoint(f"{path} is no voice that this release knows. It reads its own, {formats}.")
-    return voice
-
-
-def _first(answers: Iterable[StoredVoice | None]) -> StoredVoice | None:
-    return next(filter(None, answers), None)
+        return kokoro.read_kokoro(path) if kokoro.is_kokoro(path) else piper.read_onnx_voice(path)
+    if (contents := read_torch_file(path)).get("format") == FORMAT:
+        return read_voice(path)
+    for reader in (kokoro, styletts2, piper, vits, coqui):
+        if reader.recognises(contents):
+            return reader.read(path, contents)
+    raise DamagedCheckpoint(
+        f"{path} is no voice that this release knows. It reads its own, the original VITS's G files, Piper's "
+        "checkpoints and ONNX voices, Coqui's VITS, transformers' VitsModel, StyleTTS 2 with its aligner, PL-BERT "
+        "and Kokoro."
+    )
 
 
 def _download(location: str, kind: str | None, repository: str, revision: str | None, file: str | None) -> Path:
@@ -81,12 +86,14 @@ def _download(location: str, kind: str | None, repository: str, revision: str | 
     where: dict[str, Any] = {key: value for key, value in (("repo_type", kind), ("revision", revision)) if value}
     try:
         if file is None:
-            hub.snapshot_download(repository, allow_patterns=list(styletts2.NESTED_FILES), **where)
+            hub.snapshot_download(repository, allow_patterns=_NESTED_FILES, **where)
             wanted = ["*.json", "*.safetensors", "*.pth", "*.ckpt", "*.onnx", "pytorch_model.bin"]
             return Path(hub.snapshot_download(repository, allow_patterns=wanted, ignore_patterns=["*/*"], **where))
         path, folder = Path(hub.hf_hub_download(repository, file, **where)), file.removesuffix(Path(file).name)
-        if patterns := styletts2.companions(file):
-            hub.snapshot_download(repository, allow_patterns=patterns, **where)
+        if file.startswith("voices"):  # a pack needs its model
+            hub.snapshot_download(repository, allow_patterns=[*kokoro.MODEL_FILES, "config.json"], **where)
+        elif file.endswith(".pth"):
+            hub.snapshot_download(repository, allow_patterns=[f"{folder}config*.yml"], **where)
         for config in (f"{file}.json", f"{folder}config.json"):
             try:
                 hub.hf_hub_download(repository, config, **where)

@@ -105,7 +105,7 @@ def read_mandarin(text: str, build: str, fixed: Pronunciations) -> Reading:
 
 def to_pinyin(hanzi: str) -> list[tuple[str, list[str]]]:
     """Returns each word of a phrase with its syllables, in the tones that are spoken."""
-    pypinyin, text = require_extra("pypinyin", "zh"), simplified(hanzi)
+    pypinyin, text = require_extra("pypinyin", "zh"), _converter().convert(hanzi)
     words = require_extra("rjieba", "zh").cut(text, False)
     syllables: list[str] = []
     for word in words:
@@ -121,10 +121,6 @@ def to_pinyin(hanzi: str) -> list[tuple[str, list[str]]]:
             if (index + 1 in ends) == between and syllables[index][-1] == syllables[index + 1][-1] == "3":
                 syllables[index] = syllables[index][:-1] + "2"
     return [(word, syllables[end - len(word) : end]) for word, end in zip(words, ends, strict=True)]
-
-
-def simplified(text: str) -> str:
-    return str(_converter().convert(text))
 
 
 def _before(text: str, index: int, syllable: str, following: str, ends_word: bool) -> str:

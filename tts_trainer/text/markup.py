@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import Literal, NamedTuple
 
 from markdown_it import MarkdownIt
@@ -80,16 +81,8 @@ def _pieces(tokens: Sequence[Token]) -> Iterator[Piece]:
             yield Piece("paragraph")
 
 
-def _verbatim(state: StateInline, silent: bool) -> bool:
-    return _take(state, silent, _VERBATIM, "text")
-
-
-def _tag(state: StateInline, silent: bool) -> bool:
-    """CommonMark's own rule takes no curly quotes, and its rule for blocks would hide the text between two tags."""
-    return _take(state, silent, _TAG, "tag")
-
-
 def _take(state: StateInline, silent: bool, pattern: re.Pattern[str], kind: str) -> bool:
+    """An inline rule, which makes a token of a pattern's match."""
     if found := pattern.match(state.src, state.pos, state.posMax):
         if not silent:
             state.push(kind, "", 0).content = found[0]
@@ -103,8 +96,10 @@ class _Prose(MarkdownIt):
         return bool(_ADDRESS.search(url))
 
 
+_verbatim = partial(_take, pattern=_VERBATIM, kind="text")
 _EMPHASIS = MarkdownIt("zero").enable("emphasis")
 _EMPHASIS.inline.ruler.before("emphasis", "verbatim", _verbatim)
 _MARKDOWN = _Prose("js-default").disable(["code", "fence"])  # an indented paragraph is prose
 _MARKDOWN.inline.ruler.before("emphasis", "verbatim", _verbatim)
-_MARKDOWN.inline.ruler.after("autolink", "tag", _tag)
+# CommonMark's own rule takes no curly quotes, and its rule for blocks would hide the text between two tags.
+_MARKDOWN.inline.ruler.after("autolink", "tag", partial(_take, pattern=_TAG, kind="tag"))

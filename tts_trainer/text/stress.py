@@ -62,20 +62,12 @@ def _russian_vowel(word: str, place: int, distance: int) -> str:
         return "ɑ" if distance == 0 else "a" if distance == -1 or at_edge else "ʌ"
     if letter == "я":
         return "a" if not after_consonant or distance == -1 else "ɑ" if distance == 0 else "ʌ"
-    if letter == "о":
-        return "o" if distance == 0 else "ʌ"
-    if letter == "е":
-        return (
-            ("ɛ" if hard else "e")
-            if distance == 0
-            else "y"
-            if hard
-            else "ɪ"
-            if at_edge and not after_consonant
-            else "i"
-        )
+    if letter == "е" and distance:
+        return "y" if hard else "ɪ" if at_edge and not after_consonant else "i"
     if letter == "и":
         return "y" if hard else "ɪ" if at_edge else "i"
     if letter == "ю":
         return 'u"' if after_consonant else "u"
-    return {"ё": "o" if hard else "ɵ", "у": "u", "ы": "y", "э": "ɛ"}[letter]
+    if letter == "о":
+        return "ʌ" if distance else "o"
+    return {"е": "ɛ" if hard else "e", "ё": "o" if hard else "ɵ", "у": "u", "ы": "y", "э": "ɛ"}[letter]

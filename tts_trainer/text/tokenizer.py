@@ -6,7 +6,7 @@ import logging
 import re
 import unicodedata
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, field, fields, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, get_args
@@ -63,7 +63,9 @@ class Tokenizer:
         if settings.frontend_name not in get_args(Frontend):
             import_class(settings.frontend_name)
         table = tuple(symbols or _RESERVED[settings.convention] + " ")
-        tokenizer = cls._of(settings, table).with_lexicon(settings.lexicon)
+        shared = {key: getattr(settings, key) for key in _SETTINGS}
+        tokenizer = cls(settings.frontend_name, symbols=table, options=settings.frontend_options, **shared)
+        tokenizer = tokenizer.with_lexicon(settings.lexicon)
         return replace(tokenizer, phonemizer=tokenizer.reader.version(settings.language))
 
     @classmethod
@@ -85,26 +87,15 @@ class Tokenizer:
     def from_dict(cls, values: Mapping[str, Any], resolve: Resolver | None = None) -> Tokenizer:
         """Never imports a front end of one's own. `resolve` is asked whether such a class is allowed."""
         try:
-            name, options = values["frontend"], values["options"]
-            frontend = {TARGET: name, **options} if options else name
-            settings = TextSettings(frontend, **{key: values[key] for key in _SETTINGS})
-            tokenizer = replace(
-                cls._of(settings, tuple(values["symbols"])),
-                phonemizer=values["phonemizer"],
-                lexicon=dict(values["lexicon"]),
-                phoneme_map=dict(values["phoneme_map"]),
-                clusters=tuple(values["clusters"]),
-            )
+            stored = {item.name: values[item.name] for item in fields(cls)}
+            stored |= {key: tuple(stored[key]) for key in ("symbols", "clusters")}
+            tokenizer = cls(**stored | {key: dict(stored[key]) for key in ("lexicon", "phoneme_map")})
+            frontend = tokenizer.settings.frontend_name  # which checks them
         except (KeyError, TypeError, AttributeError, ValueError) as error:
             raise DataError(f"The voice's symbol table is damaged ({error!r}). Restore it from a copy.") from None
-        if resolve and tokenizer.frontend not in get_args(Frontend):
-            resolve(tokenizer.frontend)
+        if resolve and frontend not in get_args(Frontend):
+            resolve(frontend)
         return tokenizer
-
-    @classmethod
-    def _of(cls, settings: TextSettings, symbols: tuple[str, ...]) -> Tokenizer:
-        shared = {key: getattr(settings, key) for key in _SETTINGS}
-        return cls(settings.frontend_name, symbols=symbols, options=settings.frontend_options, **shared)
 
     def to_dict(self) -> dict[str, Any]:
         return asdict(self) | {"symbols": list(self.symbols), "clusters": list(self.clusters)}

@@ -49,11 +49,11 @@ def read_kokoro(path: Path) -> StoredVoice:
     return _voice(_entries_in(nodes, stored), {}, "kokoro")
 
 
-def is_checkpoint(contents: Mapping[str, Any]) -> bool:
+def recognises(contents: Mapping[str, Any]) -> bool:
     return set(contents) == set(ENTRIES)
 
 
-def read_checkpoint(path: Path, contents: Mapping[str, Any]) -> StoredVoice:
+def read(path: Path, contents: Mapping[str, Any]) -> StoredVoice:
     """Reads the .pth file, as a voice that uses the symbols of misaki, Kokoro's own phonemiser."""
     return _voice(contents, read_json(path.with_name("config.json")), "misaki")
 
@@ -63,8 +63,8 @@ def read_repository(folder: Path, pack_files: Sequence[Path] | None = None) -> S
     model = next((path for pattern in MODEL_FILES for path in sorted(folder.glob(pattern))), None)
     if model is not None and model.suffix == ".onnx" and is_kokoro(model):
         voice = read_kokoro(model)
-    elif model is not None and model.suffix == ".pth" and is_checkpoint(contents := read_torch_file(model)):
-        voice = read_checkpoint(model, contents)
+    elif model is not None and model.suffix == ".pth" and recognises(contents := read_torch_file(model)):
+        voice = read(model, contents)
     else:
         return None
     files = pack_files or [path for pattern in PACK_FILES for path in sorted(folder.glob(pattern))]

@@ -75,16 +75,12 @@ def vits_voice(generator: Weights, discriminators: Weights, settings: VoiceSetti
             if not any(key.startswith(prefix) for key in weights)
         ],
     )
-    imported = import_discriminators(_with_weight_norm(discriminators))
-    return StoredVoice(description, _prefixed(MODEL_PREFIX, weights) | _prefixed("discriminators.", imported))
+    parts = {MODEL_PREFIX: weights, "discriminators.": import_discriminators(_with_weight_norm(discriminators))}
+    return StoredVoice(description, {name + key: part[key] for name, part in parts.items() for key in part})
 
 
 def under(prefix: str, weights: Weights) -> dict[str, Tensor]:
     return {key.removeprefix(prefix): tensor for key, tensor in weights.items() if key.startswith(prefix)}
-
-
-def _prefixed(prefix: str, weights: Weights) -> dict[str, Tensor]:
-    return {prefix + key: tensor for key, tensor in weights.items()}
 
 
 def _with_weight_norm(weights: Weights) -> dict[str, Tensor]:

@@ -3,23 +3,17 @@
 import logging
 from collections.abc import Mapping
 from pathlib import Path
-from string import ascii_lowercase, ascii_uppercase
 from typing import Any
 
 from tts_trainer.errors import UserError
 from tts_trainer.published.files import read_json, read_torch_file
+from tts_trainer.published.styletts2.keys import SYMBOLS as STYLETTS2_SYMBOLS
 from tts_trainer.published.vits.layout import VoiceSettings, under, vits_voice
 from tts_trainer.text.tokenizer import Tokenizer
 from tts_trainer.voice_files import StoredVoice
 
 logger = logging.getLogger(__name__)
-SYMBOLS = (
-    '_;:,.!?¡¿—…"«»“” '
-    + ascii_uppercase
-    + ascii_lowercase
-    + "ɑɐɒæɓʙβɔɕçɗɖðʤəɘɚɛɜɝɞɟʄɡɠɢʛɦɧħɥʜɨɪʝɭɬɫɮʟɱɯɰŋɳɲɴøɵɸθœɶʘɹɺɾɻʀʁɽʂʃʈʧʉʊʋⱱʌɣɤʍχʎʏʑʐʒʔʡʕʢǀǁǂǃˈˌːˑʼʴʰʱʲ"
-    + "ʷˠˤ˞↓↑→↗↘'\u0329'ᵻ"
-)
+SYMBOLS = "_" + STYLETTS2_SYMBOLS[1:]  # StyleTTS 2 took this table, and changed only the blank
 
 
 def recognises(contents: Mapping[str, Any]) -> bool:
