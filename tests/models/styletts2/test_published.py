@@ -47,7 +47,7 @@ def test_a_checkpoint_describes_the_model_that_size_base_builds(tmp_path, varian
     stored = open_voice(saved(tmp_path, net=hollow_entries(variant, prefix)))
     config = settings_of(recipe, ["size=base", *overrides])
     assert (stored.description.model, stored.description.audio) == (
-        config.model | {"bridged_pitch": True},
+        {key: item for key, item in config.model.items() if key != "conditions"} | {"bridged_pitch": True},
         config.audio,
     )
     assert stored.weights["model.stage_reached"] == TrainingStage.DIFFUSION
