@@ -280,6 +280,9 @@ class Voice:
         if "reference" in options and SPEAKER_EMBEDDING in self.conditions:
             chosen[SPEAKER_EMBEDDING] = SpeakerEncoder().embed(self._wave(options.pop("reference")), self.sample_rate)
         options = check_options(self.model, options, also=self.conditions)
+        for name, item in synthesis_options(type(self.model)).items():
+            if item.default is item.empty and name not in options:
+                raise UserError(f"This voice needs the synthesis option {name}.")
         if "reference" in options:
             if not self.takes_reference:
                 raise UserError("This voice lacks the networks that take a style from a recording. Fine-tune it first.")

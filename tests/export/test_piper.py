@@ -1,6 +1,7 @@
 import json
 import re
 import shutil
+import sys
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +13,7 @@ from tests.support import command, untrained_voice
 from tts_trainer import Voice, load_config, train
 from tts_trainer.errors import TrainerError
 from tts_trainer.export import piper, tracing
+from tts_trainer.models.vits import Vits
 from tts_trainer.text.tokenizer import Tokenizer
 
 TEXT = "Hello, it's me!"
@@ -151,3 +153,22 @@ def test_a_harmonic_source_plays_in_piper_at_the_voices_pitch(tmp_path, decoder)
     spectrum = np.abs(np.fft.rfft(theirs * np.hanning(len(theirs)), 2**18))
     assert hertz[between_hums][spectrum[between_hums].argmax()] == pytest.approx(180, rel=0.01)
     assert len(theirs) == len(voice.synthesize(TEXT))
+
+
+class NeedsAMood(Vits):
+    def forward(self, tokens, lengths, speakers, noise, duration_noise, length_scale, mood):
+        return super().forward(tokens, lengths, speakers + mood, noise, duration_noise, length_scale)
+
+    def synthesize(self, tokens, speaker, *, mood, speed=1.0, noise=0.0, duration_noise=0.0):
+        lengths = torch.tensor([len(tokens)])
+        return self(tokens[None], lengths, torch.tensor([speaker]), noise, duration_noise, 1 / speed, mood).waves[0, 0]
+
+
+@pytest.mark.parametrize(("format", "out"), [("piper", "a.onnx"), ("sherpa", "a")])
+def test_a_model_with_an_input_that_the_format_lacks_is_refused(tmp_path, capsys, monkeypatch, format, out):
+    monkeypatch.setitem(sys.modules, "mine", sys.modules[__name__])
+    untrained_voice("vits_ms", ["size=tiny", "model._target_=mine.NeedsAMood"], ["ann"], TEXT).save(tmp_path / "voice")
+    arguments = f"voice={tmp_path / 'voice'}", f"format={format}", f"out={tmp_path / out}", "allow=[mine.NeedsAMood]"
+    assert command("export", *arguments) != 0
+    assert "NeedsAMood takes mood, for which this format has no input" in capsys.readouterr().err
+    assert not (tmp_path / out).exists()

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from tts_trainer.errors import UserError
 from tts_trainer.export.styletts2 import GivenNoise, NoisyGraph
-from tts_trainer.export.tracing import TYPICAL_FRAME, Inputs, Weights, export_graph, require_plain_inputs
+from tts_trainer.export.tracing import TYPICAL_FRAME, Inputs, Weights, export_graph
 from tts_trainer.files import atomic_write
 from tts_trainer.install import require_extra
 from tts_trainer.models.kokoro.model import Kokoro, network_digest
@@ -27,10 +27,9 @@ SAMPLE_RATE = 24_000  # the runtime assumes it
 class _Graph(NoisyGraph):
     """It has the inputs of Kokoro's own. The source's hiss is the stored noise, so a run can be repeated."""
 
-    measure = TYPICAL_FRAME
+    family, measure = Kokoro, TYPICAL_FRAME
 
     def __init__(self, voice: Voice) -> None:
-        require_plain_inputs(voice.model, Kokoro)
         super().__init__(voice, with_languages=True)
         self.free_axes = {"input_ids": {1: "tokens"}, "output": {0: "samples"}}
 
@@ -49,17 +48,15 @@ class _Graph(NoisyGraph):
 @torch.no_grad()
 def export_kokoro(voice: Voice, folder: Path, texts: Sequence[str] = (), weights: Weights = "fp32") -> float | None:
     """Returns a typical frame's relative difference from the model's, or None if the published model plays it."""
-    if not isinstance(voice.model, Kokoro):
-        raise UserError("format=kokoro is for Kokoro. Use format=onnx for StyleTTS 2, or format=piper for VITS.")
+    graph = _Graph(voice)
     if voice.sample_rate != SAMPLE_RATE:
         raise UserError(f"kokoro-onnx plays at {SAMPLE_RATE} Hz only, and this voice has {voice.sample_rate} Hz.")
-    graph = _Graph(voice)
-    if network_digest(voice.model.state_dict()) == voice.model.published_digest:
+    if network_digest(graph.model.state_dict()) == graph.model.published_digest:
         logger.info("Only the styles differ from the published Kokoro, which plays them.")
         (folder / MODEL_FILE).unlink(missing_ok=True)  # an earlier export's would not suit these styles
         difference = None
     else:
-        serialized, difference, _ = export_graph(graph, voice, texts, weights)
+        serialized, difference, _ = export_graph(graph, texts, weights)
         rows = {symbol: row for row, symbol in enumerate(voice.tokenizer.symbols)}
         vocabulary = {symbol: row for symbol, row in rows.items() if symbol not in voice.tokenizer.reserved}
         model = require_extra("onnx", "onnx").load_from_string(serialized)

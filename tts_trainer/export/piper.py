@@ -1,6 +1,5 @@
 """A VITS voice as the .onnx and .onnx.json pair that Piper's runtimes play. sherpa-onnx takes the same graph."""
 
-import json
 import logging
 import re
 from collections.abc import Sequence
@@ -12,19 +11,11 @@ from babel import Locale
 from babel.core import get_global
 from torch import Tensor
 
+from tts_trainer.build import parameters_of
+from tts_trainer.contract import SpeechModel
 from tts_trainer.errors import UserError, escape_controls
 from tts_trainer.export.texts import agreement_with_piper
-from tts_trainer.export.tracing import (
-    SAMPLES,
-    SPECTRA,
-    Graph,
-    Inputs,
-    SpeltOut,
-    Weights,
-    export_graph,
-    require_plain_inputs,
-)
-from tts_trainer.files import atomic_write, write_text
+from tts_trainer.export.tracing import SAMPLES, SPECTRA, Graph, Inputs, SpeltOut, Weights, export_graph
 from tts_trainer.models.vits import Vits
 from tts_trainer.text import espeak
 from tts_trainer.text.languages import code_of
@@ -33,6 +24,7 @@ from tts_trainer.voice import Voice
 
 logger = logging.getLogger(__name__)
 
+LONG_SYMBOLS = "This format takes one character for a symbol, and this voice has longer ones. Use format=voice."
 NOISE_OFF = (0.0, 1.0, 0.0)  # Piper's scales: noise, length, duration noise
 _FREE_AXES = {"input": {0: "batch", 1: "tokens"}, "input_lengths": {0: "batch"}, "output": {0: "batch", 3: "samples"}}
 _PIPER_NAME = re.compile(r"(?P<family>[a-z]{2,3})_(?P<region>[A-Z]{2})-(?P<dataset>.+)-(?:x_low|low|medium|high)")
@@ -41,14 +33,18 @@ _PIPER_NAME = re.compile(r"(?P<family>[a-z]{2,3})_(?P<region>[A-Z]{2})-(?P<datas
 class VitsGraph(Graph):
     """It has the inputs of Piper's own."""
 
-    opset = 15
-    free_axes = _FREE_AXES
+    family, opset, free_axes = Vits, 15, _FREE_AXES
 
     def __init__(self, voice: Voice) -> None:
-        require_plain_inputs(voice.model, Vits)
         super().__init__(voice)
-        self.pitch, self.has_several = voice.description.synthesis.get("pitch") or 1.0, len(self.speakers) > 1
+        if "." in voice.tokenizer.frontend and any(len(symbol) > 1 for symbol in voice.tokenizer.symbols):
+            raise UserError(LONG_SYMBOLS)
+        self.pitch, self.has_several = self.options.get("pitch") or 1.0, len(self.speakers) > 1
         self.measure = SPECTRA if getattr(self.model, "source", None) else SAMPLES
+
+    def further_inputs(self, kind: type[SpeechModel]) -> list[str]:
+        later = list(parameters_of(kind, "forward").values())[6:]  # than those that `forward` below gives
+        return [*{*super().further_inputs(kind), *(item.name for item in later if item.default is item.empty)}]
 
     def forward(self, tokens: Tensor, lengths: Tensor, scales: Tensor, speaker: Tensor | None = None) -> Tensor:
         speaker, offset = self.variant(torch.zeros(1, dtype=torch.long) if speaker is None else speaker)
@@ -71,18 +67,11 @@ def export_piper(
 
     Logs the share of `texts`, or of stock phrases, that the installed runtime reads as the voice does.
     """
-    if not isinstance(voice.model, Vits) or voice.tokenizer.convention != "piper":
-        raise UserError(
-            "Piper plays only VITS voices that were trained with text.convention=piper, since it adds its own "
-            "boundary tokens. Use format=onnx for StyleTTS 2, or format=voice for any."
-        )
-    if "." in voice.tokenizer.frontend and any(len(symbol) > 1 for symbol in voice.tokenizer.symbols):
-        raise UserError("Piper takes one character for a symbol, and this voice has longer ones. Use format=voice.")
-    traced = export_graph(VitsGraph(voice), voice, texts, weights)
-    config = _config(voice, escape_controls(path.stem), traced.full_size) | {"default_speaker_id": speaker}
-    with atomic_write(path) as file:
-        file.write(traced.serialized)
-    write_text(path.with_name(f"{path.name}.json"), json.dumps(config, indent=2, ensure_ascii=False) + "\n")
+    graph = VitsGraph(voice)
+    if voice.tokenizer.convention != "piper":
+        raise UserError("Piper adds its own boundary tokens, so it needs text.convention=piper. Use format=sherpa.")
+    traced = export_graph(graph, texts, weights)
+    traced.write(path, _config(voice, escape_controls(path.stem), traced.full_size) | {"default_speaker_id": speaker})
     logger.info("%s", agreement_with_piper(voice.tokenizer, texts))
     return traced.difference
 

@@ -22,12 +22,11 @@ from torch import Tensor, nn
 
 from tts_trainer.console import track
 from tts_trainer.errors import UserError
-from tts_trainer.export.piper import VitsGraph
+from tts_trainer.export.piper import LONG_SYMBOLS, VitsGraph
 from tts_trainer.export.texts import GIVE_SYMBOLS, stock_phrases
 from tts_trainer.export.tracing import Weights, export_graph, trace
 from tts_trainer.files import atomic_write, write_text
 from tts_trainer.install import require_extra
-from tts_trainer.models.vits import Vits
 from tts_trainer.text import espeak
 from tts_trainer.text.frontends import without_flags
 from tts_trainer.text.languages import code_of, locale_of
@@ -113,17 +112,12 @@ def export_sherpa(
 
     The lexicon has the language's commonest words. `corpus_words` adds those of `texts`, which may be private.
     """
-    tokenizer = voice.tokenizer
-    if not isinstance(voice.model, Vits):
-        raise UserError("format=sherpa is for VITS. Use format=onnx for StyleTTS 2, or format=voice for any voice.")
-    if tokenizer.clusters or ("." in tokenizer.frontend and any(len(symbol) > 1 for symbol in tokenizer.symbols)):
-        raise UserError(
-            "sherpa-onnx takes one character for a symbol, and this voice has longer ones. Use format=voice."
-        )
-    onnx, graph = require_extra("onnx", "sherpa"), VitsGraph(voice)
+    tokenizer, graph, onnx = voice.tokenizer, VitsGraph(voice), require_extra("onnx", "sherpa")
+    if tokenizer.clusters:
+        raise UserError(LONG_SYMBOLS)
     lexicon = lexicon_of(tokenizer, texts if corpus_words else ()) if tokenizer.frontend == "espeak" else None
     retokenize = _Retokenize(tokenizer, _respellings(tokenizer, texts) if tokenizer.frontend == "espeak" else {})
-    traced = export_graph(graph, voice, texts, weights)
+    traced = export_graph(graph, texts, weights)
     model = _preceded(traced.serialized, retokenize)
     onnx.helper.set_model_props(model, {key: str(value) for key, value in _metadata(voice).items()})
     with atomic_write(folder / "model.onnx") as file:

@@ -3,7 +3,6 @@
 The graph draws nothing at random. Its caller brings the noise, so that a result can be repeated, and compared.
 """
 
-import json
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,12 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tts_trainer.errors import UserError
-from tts_trainer.export.tracing import SPECTRA, Graph, Inputs, SpeltOut, Weights, export_graph, require_plain_inputs
-from tts_trainer.files import atomic_write, write_text
+from tts_trainer.export.tracing import SPECTRA, Graph, Inputs, SpeltOut, Weights, export_graph
 from tts_trainer.models.styletts2.model import DEFAULT_STEPS, StyleTts2
 from tts_trainer.models.styletts2.synthesizer import TrainingStage
-from tts_trainer.voice import Voice, check_options
+from tts_trainer.voice import Voice
 
 FORMAT_VERSION = 1
 NOISE_SAMPLES = 2**16
@@ -48,7 +45,6 @@ class NoisyGraph(Graph):
 
     def __init__(self, voice: Voice, with_languages: bool = False) -> None:
         super().__init__(voice, with_languages)
-        self.options = check_options(self.model, voice.description.synthesis)
         self.hiss = self.options.get("noise", 1.0)
         self.register_buffer("noise", torch.randn(NOISE_SAMPLES, generator=torch.Generator().manual_seed(0)))
 
@@ -59,10 +55,9 @@ class NoisyGraph(Graph):
 
 
 class _Graph(NoisyGraph):
-    measure = SPECTRA
+    family, measure = StyleTts2, SPECTRA
 
     def __init__(self, voice: Voice) -> None:
-        require_plain_inputs(voice.model, StyleTts2)
         super().__init__(voice)
         self.free_axes = {"tokens": {0: "tokens"}, "noise": {0: "draws"}, "output": {0: "samples"}}
         self.shares = self.model.style_shares(self.options.get("alpha"), self.options.get("beta"), has_reference=False)
@@ -87,13 +82,7 @@ class _Graph(NoisyGraph):
 
 def export_styletts2(voice: Voice, path: Path, texts: Sequence[str] = (), weights: Weights = "fp32") -> float:
     """Returns the largest relative difference from the spectra of the model's own synthesis, with the same noise."""
-    if not isinstance(voice.model, StyleTts2):
-        raise UserError("format=onnx is for StyleTTS 2. Use format=piper for VITS, and format=kokoro for Kokoro.")
-    if reason := voice.model.reason_it_cannot_speak():
-        raise UserError(reason)
-    if not voice.speakers:
-        raise UserError("The export speaks by speaker, and this voice knows none. Fine-tune it first.")
-    traced = export_graph(graph := _Graph(voice), voice, texts, weights)
+    traced = export_graph(graph := _Graph(voice), texts, weights)
     tables = {
         "format_version": FORMAT_VERSION,
         "sample_rate": voice.sample_rate,
@@ -102,7 +91,5 @@ def export_styletts2(voice: Voice, path: Path, texts: Sequence[str] = (), weight
         "speakers": graph.speakers,
         "scales": {"speed": 1.0, "alpha": graph.shares[0], "beta": graph.shares[1]},
     }
-    with atomic_write(path) as file:
-        file.write(traced.serialized)
-    write_text(path.with_name(f"{path.name}.json"), json.dumps(tables, indent=2, ensure_ascii=False) + "\n")
+    traced.write(path, tables)
     return traced.difference

@@ -2,10 +2,12 @@
 
 import copy
 import io
+import json
 import logging
 import math
 import warnings
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from statistics import fmean
 from typing import Any, Literal, NamedTuple
 
@@ -15,13 +17,13 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from tts_trainer.audio.spectra import Magnitudes
-from tts_trainer.build import parameters_of
 from tts_trainer.contract import LANGUAGE, SpeechModel
 from tts_trainer.errors import TrainerError, UserError
 from tts_trainer.evaluation.acoustics import compare
 from tts_trainer.export.texts import trial_tokens
+from tts_trainer.files import atomic_write, write_text
 from tts_trainer.install import require_extra
-from tts_trainer.voice import Voice, synthesis_options
+from tts_trainer.voice import Voice, check_options, synthesis_options
 
 logger = logging.getLogger(__name__)
 
@@ -105,15 +107,11 @@ class Traced(NamedTuple):
     difference: float  # the largest from the model, with float32 weights
     full_size: int  # in bytes, likewise
 
-
-def require_plain_inputs(model: SpeechModel, family: type[SpeechModel]) -> None:
-    """A runtime gives a graph only what the family's own class takes, so a subclass must need nothing else."""
-    own, usual = (synthesis_options(kind) | parameters_of(kind, "forward") for kind in (type(model), family))
-    if added := [name for name in own if name not in usual]:
-        raise UserError(
-            f"{type(model).__name__} takes {', '.join(added)}, for which this format has no input. Use format=voice. "
-            "A column in model.conditions can be exported, as a speaker for each of its names."
-        )
+    def write(self, path: Path, tables: Mapping[str, Any]) -> None:
+        """Writes the graph, and beside it the JSON that a runtime reads."""
+        with atomic_write(path) as file:
+            file.write(self.serialized)
+        write_text(path.with_name(f"{path.name}.json"), json.dumps(tables, indent=2, ensure_ascii=False) + "\n")
 
 
 class Graph(nn.Module):
@@ -122,6 +120,7 @@ class Graph(nn.Module):
     A runtime has no input for a condition, so its `speakers` are the voice's variants, in the voice's language.
     """
 
+    family: type[SpeechModel]
     opset: int
     free_axes: Mapping[str, Mapping[int, str]]
     measure: Measure
@@ -131,6 +130,8 @@ class Graph(nn.Module):
 
     def __init__(self, voice: Voice, with_languages: bool = False) -> None:
         super().__init__()
+        self._require_exportable(voice)
+        self.voice, self.options = voice, check_options(voice.model, voice.description.synthesis)
         self.model: Any = copy.deepcopy(voice.model).cpu().float()
         variants, learnt = voice.description.variants(with_languages), voice.description.named_conditions
         language = {LANGUAGE: voice.tokenizer.language} if voice.tokenizer.language in learnt.get(LANGUAGE, ()) else {}
@@ -141,6 +142,26 @@ class Graph(nn.Module):
         tensors = [offset.cpu().float() for offset in offsets if isinstance(offset, Tensor)]
         self.register_buffer("rows", torch.tensor(rows))
         self.register_buffer("offsets", torch.cat(tensors) if tensors else None)
+
+    def _require_exportable(self, voice: Voice) -> None:
+        if not isinstance(voice.model, self.family):
+            raise UserError(
+                f"This format is for {self.family.__name__}. Use format=piper or format=sherpa for VITS, format=onnx "
+                "for StyleTTS 2, format=kokoro for Kokoro, and format=voice for any voice."
+            )
+        if reason := voice.model.reason_it_cannot_speak():
+            raise UserError(reason)
+        if not voice.speakers:
+            raise UserError("The export speaks by speaker, and this voice knows none. Fine-tune it first.")
+        if added := self.further_inputs(type(voice.model)):
+            raise UserError(
+                f"{type(voice.model).__name__} takes {', '.join(added)}, for which this format has no input. Use "
+                "format=voice. A column in model.conditions can be exported, as a speaker for each of its names."
+            )
+
+    def further_inputs(self, kind: type[SpeechModel]) -> list[str]:
+        """Returns what a subclass takes and the family does not."""
+        return [name for name in synthesis_options(kind) if name not in synthesis_options(self.family)]
 
     def variant(self, speaker: Tensor) -> tuple[Tensor, dict[str, Tensor]]:
         """Returns the model's speaker [1] and its further options, for one of the graph's `speakers`."""
@@ -156,20 +177,20 @@ class Graph(nn.Module):
 
 
 @torch.no_grad()
-def export_graph(graph: Graph, voice: Voice, texts: Sequence[str], weights: Weights) -> Traced:
+def export_graph(graph: Graph, texts: Sequence[str], weights: Weights) -> Traced:
     """Traces the graph, checks it, and stores its weights as asked. Their error is measured on `texts`."""
     full = trace(graph.eval(), graph.inputs(torch.zeros(21, dtype=torch.long), 0), graph.free_axes, graph.opset)
-    difference = _largest_difference(graph, voice, full)
+    difference = _largest_difference(graph, full)
     logger.info("With float32 weights, the graph's %s are within %.1e of the model's.", graph.measure.name, difference)
     if weights == "fp32":
         return Traced(full, difference, len(full))
     smaller = _narrowed(full, weights)
     runs, distortions, stretches = (_runner(full), _runner(smaller)), [], []
-    for index, tokens in enumerate(trial_tokens(voice, texts)):
+    for index, tokens in enumerate(trial_tokens(graph.voice, texts)):
         exact, rounded = (run(graph.inputs(torch.tensor(tokens), index % len(graph.speakers))) for run in runs)
         if not np.isfinite(rounded).all():
             raise TrainerError(f"With weights={weights} this voice gives non-finite samples. Use weights=fp32.")
-        distortions.append(compare(rounded, exact, voice.sample_rate).cepstral_db)
+        distortions.append(compare(rounded, exact, graph.voice.sample_rate).cepstral_db)
         stretches.append(abs(len(rounded) / len(exact) - 1))
     logger.info(
         "With %s weights the file has %.1f MB in place of %.1f. Over %d sentences its speech differs from float32's by "
@@ -184,13 +205,13 @@ def _runner(serialized: bytes) -> Callable[[Inputs], np.ndarray]:
     return lambda inputs: session.run(None, {name: value.numpy() for name, value in inputs.items()})[0].ravel()
 
 
-def _largest_difference(graph: Graph, voice: Voice, serialized: bytes) -> float:
+def _largest_difference(graph: Graph, serialized: bytes) -> float:
     """Compares the export with the model on several lengths and speakers. Raises TrainerError past the tolerance."""
-    rng, worst, tokenizer, run = np.random.default_rng(0), 0.0, voice.tokenizer, _runner(serialized)
+    rng, worst, tokenizer, run = np.random.default_rng(0), 0.0, graph.voice.tokenizer, _runner(serialized)
     symbols = tokenizer.symbols[len(tokenizer.reserved) :]
     for index, count in enumerate(SYMBOL_COUNTS):
         sentence = [symbols[row] for row in rng.integers(len(symbols), size=count)]
-        tokens = torch.tensor(tokenizer.ids([sentence])[: voice.model.max_tokens])
+        tokens = torch.tensor(tokenizer.ids([sentence])[: graph.model.max_tokens])
         speaker = (-1 - index) % len(graph.speakers)
         expected, actual = graph.original(tokens, speaker).numpy(), run(graph.inputs(tokens, speaker))
         difference = graph.measure.distance(expected, actual) if expected.shape == actual.shape else np.inf

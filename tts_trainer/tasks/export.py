@@ -7,11 +7,9 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from tts_trainer.build import parse
 from tts_trainer.console import working_on
-from tts_trainer.errors import TrainerError, UserError, suggest
+from tts_trainer.errors import UserError, suggest
 from tts_trainer.export.card import Card
 from tts_trainer.export.kokoro import export_kokoro
 from tts_trainer.export.origin import NO_LICENCE, Origin, find_origin, licence_in, read_scores
@@ -22,7 +20,6 @@ from tts_trainer.export.texts import agreement_with_kokoro
 from tts_trainer.export.tracing import Weights
 from tts_trainer.outputs import EXPORTS, Output, card_files, check_outputs
 from tts_trainer.voice import Voice
-from tts_trainer.voice_files import DESCRIPTION_FILE, read_voice
 
 logger = logging.getLogger(__name__)
 
@@ -87,7 +84,7 @@ def export(config: Mapping[str, Any]) -> None:
 def _write(request: Request, path: Path, card: Card, transcripts: Mapping[str, list[str]]) -> None:
     """A runtime's export has the card's language as its own. A voice folder keeps the voice's."""
     if request.format == "voice":
-        return _save_and_read_back(card.voice, path)
+        return card.voice.save(path)
     tokenizer, texts = card.voice.tokenizer, transcripts.get(card.language, ())
     description = replace(card.voice.description, tokenizer=tokenizer.in_language(card.language).to_dict())
     voice = Voice(card.voice.model, description)
@@ -106,14 +103,6 @@ def _write(request: Request, path: Path, card: Card, transcripts: Mapping[str, l
             "This export reads every text as %s. The voice also learnt %s: export it again with language=%s for that.",
             *(card.language, ", ".join(others), others[0]),
         )
-
-
-def _save_and_read_back(voice: Voice, folder: Path) -> None:
-    voice.save(folder)
-    copy, weights = read_voice(folder / DESCRIPTION_FILE), voice.weights()
-    read_back = copy.model_weights()
-    if copy.description != voice.description or not all(torch.equal(weights[key], read_back[key]) for key in weights):
-        raise TrainerError(f"The voice in {folder} does not read back as it was written. Check the disk.")
 
 
 def _publishable(voice: Voice, request: Request) -> Voice:

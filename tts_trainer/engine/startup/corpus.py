@@ -17,13 +17,14 @@ from tts_trainer.data.changes import describe_changes
 from tts_trainer.data.corpus import REPORT_NAME, Corpus, CorpusRequest
 from tts_trainer.data.record import CorpusRecord
 from tts_trainer.engine.startup.conditions import embed_speakers
-from tts_trainer.engine.startup.init_from import has_more_rows, inherited_tables, with_stored_rows
+from tts_trainer.engine.startup.init_from import has_more_rows, with_stored_rows
 from tts_trainer.engine.startup.setup import input_limits
 from tts_trainer.errors import DataError
 from tts_trainer.evaluation.strangers import find_second_voices
 from tts_trainer.files import write_text
 from tts_trainer.storage.run_folder import step_in
-from tts_trainer.voice_files import VoiceDescription
+from tts_trainer.text.tokenizer import Tokenizer
+from tts_trainer.voice_files import VoiceDescription, model_class
 
 logger = logging.getLogger(__name__)
 CHANGES_FOLDER = "corpus_changes"
@@ -54,7 +55,10 @@ def open_corpus(
 
 def corpus_request(config: TrainConfig, base: VoiceDescription | None, stored: Mapping[str, Any]) -> CorpusRequest:
     limits, record = input_limits(config), _stored_record(config, stored, base)
-    request = CorpusRequest(config.data, config.text, limits, **inherited_tables(base, limits), record=record)
+    tokenizer = Tokenizer.from_dict(base.tokenizer) if base else None  # the voice's rows keep their ids
+    keeps_speakers = base and limits.multi_speaker and model_class(base.model).has_speaker_table(base.model)
+    speakers = base.speakers if base and keeps_speakers else ()
+    request = CorpusRequest(config.data, config.text, limits, tokenizer, speakers, record)
     return replace(request, add_columns=embed_speakers) if SPEAKER_EMBEDDING in limits.conditions else request
 
 

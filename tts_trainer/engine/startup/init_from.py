@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import reduce
@@ -17,13 +17,12 @@ from tts_trainer.config.compose import find_recipes, load_config, to_plain
 from tts_trainer.config.origin import differing
 from tts_trainer.config.resolve import ABSENT, are_sections, overlay
 from tts_trainer.config.settings import TrainConfig
-from tts_trainer.contract import Fresh, InputLimits, Objective
+from tts_trainer.contract import Fresh, Objective
 from tts_trainer.engine.step.optim import Timeline
 from tts_trainer.errors import ConfigError
 from tts_trainer.nn.conditions import SpeakerTable
 from tts_trainer.nn.layers import SymbolLogits
 from tts_trainer.published import open_voice
-from tts_trainer.text.tokenizer import Tokenizer
 from tts_trainer.voice_files import MODEL_PREFIX, StoredVoice, VoiceDescription, model_class
 
 logger = logging.getLogger(__name__)
@@ -70,15 +69,6 @@ def inherit(config: TrainConfig, base: VoiceDescription) -> TrainConfig:
     text = replace(config.text, convention=base.tokenizer["convention"])  # the corpus check settles what is `auto`
     audio = {**base.audio, "sample_rate": config.init_sample_rate or base.audio["sample_rate"]}
     return replace(config, size=None, model=model, audio=audio, text=text)
-
-
-def inherited_tables(base: VoiceDescription | None, limits: InputLimits) -> dict[str, Any]:
-    """For the corpus check, so that the rows of the voice's tables keep their ids."""
-    if base is None:
-        return {}
-    kept = limits.multi_speaker and model_class(base.model).has_speaker_table(base.model)
-    speakers: Sequence[str] = base.speakers if kept else ()
-    return {"tokenizer": Tokenizer.from_dict(base.tokenizer), "speakers": speakers}
 
 
 def load_initial(objective: Objective, initial: StoredVoice, config: TrainConfig) -> Fresh:
