@@ -5,6 +5,7 @@ language: null  # such as de or pt-br; null lets the recogniser tell each record
 speaker: null  # the name for these recordings
 speaker_folders: false  # whether each folder within source is a speaker
 speaker_count: null  # in each recording; null tells it from the subtitles' labels or from the voices
+keep_music: false  # whether speech over music is kept
 track: null  # which audio track of a video, from 1; null: its main one
 min_seconds: 1.0
 max_seconds: 15.0

@@ -1,9 +1,10 @@
 #!/usr/bin/env python3
 """Let people take turns in one recording, run `prepare` on it, and score who speaks. See docs/preparing.md.
 
-Usage: scripts/benchmarks/speakers.py FOLDER CLIPS... [--minutes 10] [--seed 0] [--music] [KEY=VALUE...]
+Usage: scripts/benchmarks/speakers.py FOLDER CLIPS... [--minutes 10] [--seed 0] [--music FILE] [KEY=VALUE...]
 
 Each CLIPS is a folder with the clips of one person. With recognizer=null, each clip gets a subtitle without a label.
+With --music, that file plays under the fifth tenth of the recording, 12 dB below the speech.
 """
 
 import argparse
@@ -49,23 +50,25 @@ def conversation(people: Sequence[list[np.ndarray]], seconds: float, seed: int =
     return whole + rng.normal(0, NOISE, len(whole)), said
 
 
-def with_music(wave: np.ndarray) -> np.ndarray:
-    """Plucked chords, 12 dB below the speech, under the fifth tenth of it."""
-    rng, time, wave = np.random.default_rng(0), np.arange(RATE // 2) / RATE, wave.copy()
-    for start in range(len(wave) * 4 // 10, len(wave) // 2, len(time)):
-        notes = 110 * 2 ** ((rng.choice([0, 2, 4, 5, 7, 9]) + np.array([0, 12, 16, 19])) / 12)
-        chord = sum(np.sin(2 * np.pi * note * n * time) / n for note in notes for n in range(1, 6)) * np.exp(-4 * time)
-        wave[start : start + len(time)] += chord * (0.0125 / chord.std())
-    return wave
+def add_music(wave: np.ndarray, file: Path) -> tuple[float, float]:
+    """Adds the middle of the file, and returns the seconds between which it plays."""
+    start, end, music = len(wave) * 4 // 10, len(wave) // 2, read_audio(file, RATE)
+    music = np.resize(music[max(0, len(music) - (end - start)) // 2 :], end - start)
+    wave[start:end] += music * (0.0125 / music.std())
+    return start / RATE, end / RATE
 
 
-def score(clips: Sequence[tuple[Any, float, float]], said: Sequence[Said]) -> dict[str, float]:
+def score(
+    clips: Sequence[tuple[Any, float, float]], said: Sequence[Said], music: tuple[float, float]
+) -> dict[str, float]:
     """Each of `clips` is a speaker's name, a start and an end. A person's right name is the one they have most."""
     people, spans = np.array([one[0] for one in said]), np.array([one[1:] for one in said])
     held = [np.bincount(people, np.diff(spans.clip(start, end))[:, 0]) for _, start, end in clips]
     seconds = Counter[tuple[Any, int]]()
     for (name, _, _), own in zip(clips, held, strict=True):
         seconds.update({(name, person): time for person, time in enumerate(own)})
+    clean = np.diff(spans).sum() - np.diff(spans.clip(*music)).sum()
+    over_music = [np.diff(spans.clip(start, end).clip(*music)).sum() for _, start, end in clips]
     right: dict[Any, int] = {}
     for (name, person), _ in seconds.most_common():
         if name not in right and person not in right.values():
@@ -75,9 +78,10 @@ def score(clips: Sequence[tuple[Any, float, float]], said: Sequence[Said]) -> di
         "changes": int(np.count_nonzero(np.diff(people))),
         "speakers": len({name for name, _, _ in clips}),
         "clips": len(clips),
-        "kept": round(float(seconds.total() / np.diff(spans).sum()), 4),
+        "clean_kept": round(float((seconds.total() - sum(over_music)) / clean), 4),
         "right": round(float(sum(seconds[pair] for pair in right.items()) / seconds.total()), 4),
         "clips_with_both": sum(int((own > FOREIGN_SECONDS).sum() > 1) for own in held),
+        "clips_with_music": sum(start < music[1] and end > music[0] for _, start, end in clips),
     }
 
 
@@ -87,21 +91,22 @@ def main() -> None:
     parser.add_argument("words", nargs="+")
     parser.add_argument("--minutes", type=float, default=10)
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--music", action="store_true")
+    parser.add_argument("--music", type=Path)
     options = parser.parse_intermixed_args()
     keys, folders = ([word for word in options.words if ("=" in word) == wanted] for wanted in (True, False))
     people = [[trimmed(path) for path in sorted(Path(one).iterdir()) if has_audio_suffix(path.name)] for one in folders]
     for clips in people:
         random.Random(options.seed).shuffle(clips)
     wave, said = conversation(people, 60 * options.minutes, options.seed)
-    write_audio(talk := options.folder / "talk.flac", with_music(wave) if options.music else wave, RATE)
+    music = add_music(wave, options.music) if options.music else (0, 0)
+    write_audio(talk := options.folder / "talk.flac", wave, RATE)
     if "recognizer=null" in keys:
         times = ([f"00:{time // 60:02.0f}:{time % 60:06.3f}" for time in span] for _, *span in said)
         talk.with_suffix(".srt").write_text("".join(f"{a} --> {b}\nLine {n}.\n\n" for n, (a, b) in enumerate(times)))
     command(["prepare", f"source={talk}", f"out={options.folder / 'corpus'}", *keys])
     with (options.folder / "corpus/metadata.csv").open(encoding="utf-8-sig") as file:
         cuts = [(row["speaker"], Cut.of(row["audio"])) for row in csv.DictReader(file)]
-    print("==", json.dumps(score([(name, cut.start / 1000, cut.end / 1000) for name, cut in cuts], said)))
+    print("==", json.dumps(score([(name, cut.start / 1000, cut.end / 1000) for name, cut in cuts], said, music)))
 
 
 if __name__ == "__main__":

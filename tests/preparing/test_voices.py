@@ -14,12 +14,14 @@ import pytest
 import soundfile
 import soxr
 
+from tests.audio.media import chords
 from tests.preparing.sittings import FIRST, RATE, SECOND, record, rows_of, spoken, texts_of, write_rows
 from tests.support import NO_JUDGES, command
+from tts_trainer.data.manifests.corrections import Cut
 from tts_trainer.evaluation import strangers
 from tts_trainer.preparing import voices
 from tts_trainer.preparing.hearing import Heard
-from tts_trainer.preparing.parts import parts_as_heard, parts_of_text
+from tts_trainer.preparing.parts import Part, parts_as_heard, parts_of_text
 from tts_trainer.preparing.pauses import Phrase
 from tts_trainer.preparing.subtitles import Cue
 from tts_trainer.text import espeak
@@ -77,6 +79,37 @@ def test_a_change_of_speaker_without_a_pause_is_left_out(capsys):
     prepare()
     assert texts_of(CORPUS) == LINES[:2] + LINES[4:10]
     assert "Two people may speak in it" in capsys.readouterr().out
+
+
+def test_a_turn_ends_before_the_next_speaker_s_breath():
+    power = np.ones(200)
+    power[[63, 68]] = 0, 0.1  # the pause, and the end of the breath
+    parts = [Part(Phrase(0, 0, 2.016, 2.192), [], speaker=speaker) for speaker in (0, 0, 1)]
+    voices.end_turns(parts, power)
+    assert [part.phrase.tail for part in parts] == [2.192, 2.032, 2.192]
+
+
+def test_a_corrected_turn_keeps_its_cut_when_the_speakers_are_merged():
+    converse("talk", [0, 1] * 4, ["<v Ann>", "<v Ben>"] * 4)
+    prepare()
+    write_rows(CORPUS, rows := [row | {"text": f"Well. {row['text']}"} for row in rows_of(CORPUS)])
+    prepare("talk", "speaker_count=1")
+    assert [(row["audio"], row["text"]) for row in rows_of(CORPUS)] == [(row["audio"], row["text"]) for row in rows]
+    assert len(list(CORPUS.glob("clips/*"))) == len(rows)
+
+
+def test_speech_over_music_is_left_out_unless_it_is_wanted(capsys):
+    converse("talk", [0] * 12)
+    wave, music = soundfile.read("talk.wav")[0], slice(18 * RATE, 28 * RATE)
+    wave[music] += 0.2 * wave.std() * chords(10, RATE)
+    soundfile.write("talk.wav", wave, RATE)
+    prepare("talk", "speaker_count=1")
+    cuts = [Cut.of(row["audio"]) for row in rows_of(CORPUS)]
+    assert not [cut for cut in cuts if cut.start < 28_000 and cut.end > 18_000]
+    assert texts_of(CORPUS)[:3] + texts_of(CORPUS)[-2:] == LINES[:3] + LINES[-2:]
+    assert "Music plays behind it" in capsys.readouterr().out
+    prepare("talk", "speaker_count=1", "keep_music=true")
+    assert texts_of(CORPUS) == LINES
 
 
 @needs_encoder

@@ -7,8 +7,9 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import soxr
 
-from tts_trainer.audio.repair import AudioFault
+from tts_trainer.audio.repair import AudioFault, to_mono
 from tts_trainer.install import require_extra
 
 BLOCK_SECONDS = 4
@@ -52,6 +53,10 @@ class Container:
                 passed = min(len(held), start - first)
                 held, first = np.concatenate([held[passed:], block]), first + passed
             yield held[start - first : end - first]
+
+    def waves(self, spans: Iterable[tuple[float, float]], rate: int) -> Iterator[np.ndarray]:
+        """Yields the `stretches` in mono, at another rate."""
+        return (soxr.resample(to_mono(samples, {}), self.rate, rate) for samples in self.stretches(spans))
 
     def breaks_off(self, decoded_seconds: float) -> str | None:
         """Returns a message if the file is shorter than its header says, and otherwise None."""

@@ -20,6 +20,7 @@ _MUSICAL_SHARE = 0.11  # of a clip's frames. Speech alone has about 0.01, and in
 def held_notes(wave: np.ndarray, sample_rate: int) -> np.ndarray:
     """Takes several seconds of speech, and returns for each frame of 21 ms whether a note is held."""
     samples = soxr.resample(wave, sample_rate, _RATE)
+    samples = np.pad(samples, (0, max(0, _RATE - len(samples))))
     frames = sliding_window_view(samples, _WINDOW)[::_HOP] * np.hanning(_WINDOW).astype(np.float32)
     spectra = np.fft.rfft(frames)[:, _LOWEST_BIN:]
     power = np.square(np.abs(spectra))

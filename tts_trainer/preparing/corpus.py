@@ -13,12 +13,12 @@ import regex
 
 from tts_trainer.audio.containers import Container
 from tts_trainer.audio.io import write_audio
-from tts_trainer.audio.repair import peak_of, to_mono
+from tts_trainer.audio.repair import peak_of
 from tts_trainer.data.cache import short_digest
+from tts_trainer.data.folder import progress
 from tts_trainer.data.manifests.corrections import Cut, ListedClip
 from tts_trainer.data.manifests.current_list import CLIPS, CurrentList
 from tts_trainer.evaluation.strangers import SAME_VOICE
-from tts_trainer.preparing.progress import progress
 
 DEFAULT_SPEAKER = "speaker"
 _NUMBERED = regex.compile(r"(?i)(?:speaker|spk|s)?[ _]?(?:\d+|[a-z])")
@@ -104,12 +104,11 @@ def file_digest(path: Path) -> str:
 def write_clips(folder: Path, container: Container, cuts: Sequence[Cut]) -> None:
     """Writes those that are not there yet."""
     waiting = [cut for cut in cuts if not (folder / cut.name).exists()]
-    stretches = container.stretches((cut.start / 1000, cut.end / 1000) for cut in waiting)
-    with progress(f"writing the clips of {container.path.name}", len(waiting)) as advance:
-        for cut, samples in zip(waiting, stretches, strict=True):
-            wave = to_mono(samples, {})
+    waves = container.waves(((cut.start / 1000, cut.end / 1000) for cut in waiting), container.rate)
+    with progress("Writing the clips", len(waiting)) as advance:
+        for cut, wave in zip(waiting, waves, strict=True):
             write_audio(folder / cut.name, wave / max(1.0, peak_of(wave)), container.rate)
-            advance(1)
+            advance()
 
 
 def take_entry(current: CurrentList, digest: str, entry: Entry) -> None:

@@ -1,14 +1,13 @@
 """Choosing the pauses to cut in, and saying how doubtful each clip is."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 from rapidfuzz.distance import Levenshtein
 
-from tts_trainer.preparing.hearing import Span
 from tts_trainer.preparing.parts import Part
-from tts_trainer.preparing.pauses import Phrase
+from tts_trainer.preparing.pauses import FRAME_SECONDS, MARGINS, Phrase, Span
 from tts_trainer.preparing.settings import WINDOW_SECONDS
 from tts_trainer.preparing.words import Ending, letters_of, text_of
 
@@ -16,6 +15,7 @@ from tts_trainer.preparing.words import Ending, letters_of, text_of
 CUT_COSTS = {Ending.SENTENCE: -1.5, Ending.CLAUSE: 2.0, Ending.NONE: 6.0}
 WITHIN_CUE_COST, UNSURE_CUT_COST, SHORT_CLIP_COST, LEAVING_OUT_COST = 50.0, 3.0, 0.6, 1000.0
 CLEAR_PAUSE, LONG_PAUSE, LONGEST_PAUSE, SHORT_CLIP = 0.25, 0.6, 2.0, 2.0  # seconds
+LONGEST_TAIL = MARGINS[1] * FRAME_SECONDS
 DOUBTFUL_DIFFERENCE, DOUBTFUL_CERTAINTY = 0.1, 0.5
 
 
@@ -60,6 +60,8 @@ def cut(parts: Sequence[Part], shortest: float, longest: float, fixed: Sequence[
     for span, run in groupby(parts, span_of):
         group = list(run)
         if span:
+            if 0 <= span[1] - (last := group[-1]).phrase.end < LONGEST_TAIL:  # a turn ends sooner than other clips
+                group[-1] = replace(last, phrase=replace(last.phrase, tail=span[1]))
             clips.append(_clip(group, next(filter(None, (part.left_out for part in group)), "")))
         else:
             clips += _cut_freely(group, shortest, longest)

@@ -33,8 +33,7 @@ from tts_trainer.preparing.corpus import (
     write_clips,
 )
 from tts_trainer.preparing.hearing import Listener
-from tts_trainer.preparing.progress import clock
-from tts_trainer.preparing.recording import Preparation
+from tts_trainer.preparing.recording import Preparation, Result, clock
 from tts_trainer.preparing.settings import PrepareSettings
 from tts_trainer.preparing.sources import Recording, find_recordings
 from tts_trainer.preparing.texts import is_subtitles
@@ -137,17 +136,22 @@ def _entry(preparation: Preparation, digest: str, before: PreparedList) -> Entry
         )
         for cut, clip in zip(cuts, result.clips, strict=True)
     ]
+    _describe(recording, result, found, len(fixed))
+    notes = [f"{recording.path.name}: {note}" for note in result.notes]
+    return Entry(str(recording.path.resolve()), name, clips, notes, bool(recording.text), retouched)
 
+
+def _describe(recording: Recording, result: Result, found: Sequence[str | int], proofread: int) -> None:
     share, left_out = result.kept_seconds / result.speech_seconds, [clip for clip in result.clips if clip.left_out]
-    kept = f"{len(clips) - len(left_out)} clips hold {share:.1%} of its {clock(result.speech_seconds)} of speech"
+    kept = f"{len(result.clips) - len(left_out)} clips hold {share:.1%} of its {clock(result.speech_seconds)} of speech"
     logger.info("  %s, in the language %s. Stretches left out: %d.", kept, result.language, len(left_out))
     if len(found) > 1:
         told = "labels" if all(isinstance(speaker, str) for speaker in found) else "voices"
         logger.info(
             "  %d speakers, told apart by their %s. If it is one person, add speaker_count=1.", len(found), told
         )
-    if fixed:
-        logger.info("  Clips that were proofread, and keep their cuts and their corrections: %d.", len(fixed))
+    if proofread:
+        logger.info("  Clips that were proofread, and keep their cuts and their corrections: %d.", proofread)
     remarks = [
         f"Left out at {clock(clip.start)}{f': {clip.text[:80]!r}' if clip.text else ''}. {clip.note}"[:240]
         for clip in left_out
@@ -157,8 +161,6 @@ def _entry(preparation: Preparation, digest: str, before: PreparedList) -> Entry
     if share < LEAST_KEPT:
         suspects = f"that {recording.text.name} is its text, and " if recording.text else ""
         logger.warning("Much of %s is left out. Check %sthat its language is right.", recording.path, suspects)
-    notes = [f"{recording.path.name}: {note}" for note in result.notes]
-    return Entry(str(recording.path.resolve()), name, clips, notes, bool(recording.text), retouched)
 
 
 def _warn_of_earlier_sound(current: PreparedList, digest: str, entry: Entry) -> None:

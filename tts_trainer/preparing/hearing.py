@@ -12,6 +12,7 @@ from torch import Tensor
 
 from tts_trainer.errors import UserError
 from tts_trainer.evaluation.recognizer import MARGIN_SECONDS, Recognizer
+from tts_trainer.preparing.pauses import Span
 from tts_trainer.preparing.words import Ending, Word, split_words
 from tts_trainer.text.languages import code_of
 
@@ -19,7 +20,6 @@ ENCODER_FRAME_SECONDS = 0.02
 SHORTEST_SKIPPED_SECONDS = 0.6  # a phrase this long in which nothing was heard is heard again, alone
 # What it costs, in the logarithm of a word's share of attention, to put a pause after a word with this ending.
 PAUSE_COSTS = {Ending.NONE: 1.5, Ending.CLAUSE: 0.25, Ending.SENTENCE: 0.0}
-Span = tuple[float, float]
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,8 @@ SHORTEST_PAUSE = 3
 MARGINS = (3, 8)  # the least and the most of a pause that a clip takes, so as to hold a breathy onset or a decay
 MOST_GAIN = 30.0  # the model misses speech that is very quiet
 
+Span = tuple[float, float]  # seconds
+
 
 @dataclass(frozen=True)
 class Phrase:
@@ -35,8 +37,8 @@ class Phrase:
     tail: float
 
 
-def measure_activity(container: Container, advance: Callable[[float], object]) -> np.ndarray:
-    """Returns [2, frames]: the chance of speech in each frame, and its power. `advance` is told the seconds read."""
+def measure_activity(container: Container, advance: Callable[[], None]) -> np.ndarray:
+    """Returns [2, frames]: the chance of speech in each frame, and its power. `advance` is called for each block."""
     session, resampler = _session(), soxr.ResampleStream(container.rate, RATE, 1)
     measured, held, peak = [], np.zeros(CONTEXT, np.float32), 1 / MOST_GAIN
     hidden = cell = np.zeros((1, 1, STATE_SIZE), np.float32)
@@ -51,7 +53,7 @@ def measure_activity(container: Container, advance: Callable[[float], object]) -
             inputs = {"input": frames / np.float32(peak), "h": hidden, "c": cell}
             chances, hidden, cell = session.run(["speech_probs", "hn", "cn"], inputs)
             measured.append(np.stack([chances.ravel(), frames[:, CONTEXT:].var(axis=1)]))
-        advance(len(wave) / container.rate)
+        advance()
     if not measured:
         raise AudioFault("empty_audio", "It has no samples.")
     return np.concatenate(measured, axis=1)

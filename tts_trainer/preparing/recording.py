@@ -5,32 +5,33 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
+from itertools import islice
+from math import ceil
 from pathlib import Path
 
 import numpy as np
-import soxr
 
-from tts_trainer.audio.containers import Container
-from tts_trainer.audio.repair import AudioFault, peak_of, to_mono
-from tts_trainer.data.cache import short_digest
+from tts_trainer.audio.containers import BLOCK_SECONDS, Container
+from tts_trainer.audio.music import held_notes
+from tts_trainer.audio.repair import AudioFault, peak_of
 from tts_trainer.data.check.findings import quote
+from tts_trainer.data.folder import progress, short_digest
 from tts_trainer.errors import DataError, UserError
-from tts_trainer.evaluation.speakers import SpeakerEncoder
+from tts_trainer.evaluation.speakers import SAMPLE_RATE, SpeakerEncoder
 from tts_trainer.files import atomic_write, write_text
 from tts_trainer.preparing.cutting import Clip, cut, windows_of
-from tts_trainer.preparing.hearing import Heard, Listener, Span
+from tts_trainer.preparing.hearing import Heard, Listener
 from tts_trainer.preparing.parts import Part, Unread, parts_as_heard, parts_by_times, parts_of_text
-from tts_trainer.preparing.pauses import FRAME_SECONDS, Phrase, find_phrases, measure_activity
-from tts_trainer.preparing.progress import clock, progress
+from tts_trainer.preparing.pauses import FRAME_SECONDS, Phrase, Span, find_phrases, measure_activity
 from tts_trainer.preparing.settings import WINDOW_SECONDS, PrepareSettings
 from tts_trainer.preparing.sources import Recording
 from tts_trainer.preparing.texts import Cue, read_cues
-from tts_trainer.preparing.voices import Voices, embed_spans, give_speakers, tell_voices
+from tts_trainer.preparing.voices import MUSIC_STEP, Voices, end_turns, find_music, give_speakers, tell_voices
 from tts_trainer.text.identification import other_language
 from tts_trainer.text.languages import code_of, find_language, name_of
 from tts_trainer.text.settings import DEFAULT_LANGUAGE
 
-WINDOWS_FOR_LANGUAGE = 3
+WINDOWS_FOR_LANGUAGE, WINDOWS_IN_A_BATCH, MUSIC_STEPS_AT_ONCE = 3, 64, 30
 HEARD_PEAK = 0.9
 
 
@@ -66,18 +67,29 @@ class Preparation:
             written = other_language((line for cue in cues for line in cue.text.splitlines()), "en")
             language = written.code if written else "en"
         parts, unread = self._parts(phrases, cues, language)
-        voices = self._give_speakers(parts, phrases, activity[1], {cue.speaker for cue in cues})
+
+        seconds = activity.shape[1] * FRAME_SECONDS
+        music = np.zeros(0) if self.settings.keep_music else self._music(seconds)
+        for part in (part for part in parts if _is_within(part.phrase, music)):
+            part.left_out = "Music plays behind it. keep_music=true keeps such speech."
+        voices, labels = Voices([0] * len(phrases), []), {cue.speaker for cue in cues}
+        if self.settings.speaker_count != 1 and ("" in labels or len(labels) < 2):
+            clear = [phrase for phrase in phrases if not _is_within(phrase, music)]
+            voices = tell_voices(phrases, clear, activity[1], self._embed, self.settings.speaker_count)
+        give_speakers(parts, phrases, voices.of_phrases)
+        end_turns(parts, activity[1])
+
         clips = cut(parts, self.settings.min_seconds, self.settings.max_seconds, fixed)
         for index, clip in enumerate(clips):
             if any(clip.start <= time < clip.end for time in damaged):
                 clips[index] = replace(clip, doubt=1.0, note="The file is damaged here.", left_out=True)
 
         notes = [f"Not read at {clock(time)}: {quote(text, 200)}" for time, text in unread]
-        if cause := self.container.breaks_off(activity.shape[1] * FRAME_SECONDS):
+        if cause := self.container.breaks_off(seconds):
             notes.insert(0, f"The file breaks off. {cause}")
         speech = np.array([(phrase.start, phrase.end) for phrase in phrases])
         kept = sum(np.diff(speech.clip(clip.start, clip.end)).sum() for clip in clips if not clip.left_out)
-        return Result(clips, language, float(np.diff(speech).sum()), float(kept), notes, voices)
+        return Result(clips, language, float(np.diff(speech).sum()), float(kept), notes, voices.embeddings)
 
     def _parts(self, phrases: Sequence[Phrase], cues: Sequence[Cue], language: str) -> tuple[list[Part], Unread]:
         delay = self.container.delay
@@ -86,35 +98,40 @@ class Preparation:
             return parts_of_text(spoken, cues, language) if cues else (spoken, [])
         return parts_by_times(phrases, [replace(c, start=c.start - delay, end=c.end - delay) for c in cues], language)
 
-    def _give_speakers(
-        self, parts: Sequence[Part], phrases: Sequence[Phrase], power: np.ndarray, labels: set[str]
-    ) -> list[list[float]]:
-        """Returns the embeddings of the voices, unless they need not be told apart."""
-        voices = Voices([0] * len(phrases), [])
-        if self.settings.speaker_count != 1 and ("" in labels or len(labels) < 2):
-            voices = tell_voices(phrases, power, self._embed, self.settings.speaker_count)
-        give_speakers(parts, phrases, voices.of_phrases)
-        return voices.embeddings
-
-    def _embed(self, spans: Sequence[Span], seconds: float) -> np.ndarray | None:
-        path = self.folder / f"voices_{short_digest(np.round([*spans, (seconds, 0)], 3).tobytes())}.npy"
-        if not path.exists():
-            if not (encoder := self.encoder()):
-                return None
-            vectors = embed_spans(encoder, self.container, spans, seconds)
-            with atomic_write(path) as file:
-                np.save(file, vectors.astype(np.float16))
-        return np.asarray(np.load(path), np.float32)
-
     def _activity(self) -> tuple[np.ndarray, Sequence[float]]:
-        path = self.folder / "activity.npz"
-        if not path.exists():
-            with progress(f"finding the pauses in {self.recording.path.name}", self.container.rough_seconds) as advance:
+        if not (path := self.folder / "activity.npz").exists():
+            with progress("Finding the pauses", ceil(self.container.rough_seconds / BLOCK_SECONDS) + 1) as advance:
                 activity = measure_activity(self.container, advance)
             with atomic_write(path) as file:
                 np.savez(file, activity=activity, damaged=self.container.damaged)
         with np.load(path) as stored:
             return stored["activity"], stored["damaged"].tolist()
+
+    def _music(self, seconds: float) -> np.ndarray:
+        """Returns for each MUSIC_STEP whether music plays in it."""
+        if not (path := self.folder / "notes.npy").exists():
+            steps, shares = np.arange(int(seconds / MUSIC_STEP) or 1), list[float]()
+            groups = np.array_split(steps, ceil(len(steps) / MUSIC_STEPS_AT_ONCE))
+            spans = [(group[0] * MUSIC_STEP, (group[-1] + 1) * MUSIC_STEP) for group in groups]
+            for group, wave in zip(groups, self._read("Listening for music", spans, SAMPLE_RATE), strict=True):
+                shares += map(np.mean, np.array_split(held_notes(wave, SAMPLE_RATE), len(group)))
+            with atomic_write(path) as file:
+                np.save(file, shares)
+        return find_music(np.load(path))
+
+    def _embed(self, spans: Sequence[Span], seconds: float) -> np.ndarray | None:
+        """Returns an embedding for each span. One that is shorter than `seconds` is repeated."""
+        path = self.folder / f"voices_{short_digest(np.round([*spans, (seconds, 0)], 3).tobytes())}.npy"
+        if not path.exists():
+            if not (encoder := self.encoder()):
+                return None
+            waves = self._read("Telling the speakers apart", spans, SAMPLE_RATE)
+            filled = (np.resize(wave, round(seconds * SAMPLE_RATE)) for wave in waves)
+            batches = iter(lambda: list(islice(filled, WINDOWS_IN_A_BATCH)), [])
+            vectors = np.concatenate([encoder.embed_windows(np.stack(batch)) for batch in batches])
+            with atomic_write(path) as file:
+                np.save(file, vectors.astype(np.float16))
+        return np.asarray(np.load(path), np.float32)
 
     def _language(self, phrases: Sequence[Phrase]) -> str | None:
         """Returns the language in a name such as talk.de.srt, or else the one that the recogniser hears."""
@@ -129,13 +146,13 @@ class Preparation:
         return named or heard
 
     def _heard_language(self, phrases: Sequence[Phrase]) -> str | None:
-        path = self._path_for("language")
-        if not path.exists() or path.read_bytes() == b"None":  # as a half-downloaded recogniser once left it
+        if not (path := self._path_for("language")).exists():
             if not self.settings.recognizer or not self.listener().languages():
                 return None
             windows = list(windows_of(phrases))
             spread = windows[len(windows) // (2 * WINDOWS_FOR_LANGUAGE) :: -(-len(windows) // WINDOWS_FOR_LANGUAGE)]
-            write_text(path, Counter(map(self.listener().detect_language, self._waves(spread))).most_common(1)[0][0])
+            heard = Counter(map(self.listener().detect_language, self._waves("Telling the language", spread)))
+            write_text(path, heard.most_common(1)[0][0])
         return path.read_text(encoding="utf-8")
 
     def _hear(self, phrases: Sequence[Phrase], language: str) -> list[Heard]:
@@ -151,23 +168,38 @@ class Preparation:
                     f"recognizer={self.settings.recognizer} does not know the language {language}. Name one that does, "
                     "or give subtitles and recognizer=null."
                 )
-            what = f"listening to {self.recording.path.name}"
-            with progress(what, len(windows), len(windows) - len(waiting)) as advance, path.open("a") as file:
-                for (key, window), wave in zip(waiting.items(), self._waves(list(waiting.values())), strict=True):
+            waves = self._waves("Listening", list(waiting.values()))
+            with path.open("a") as file:
+                for (key, window), wave in zip(waiting.items(), waves, strict=True):
                     spans = [(phrase.start - window[0].lead, phrase.end - window[0].lead) for phrase in window]
                     known[key] = listener.hear_phrases(wave, spans, language)
                     print(f"\n{json.dumps([key, list(map(astuple, known[key]))])}", end="", file=file, flush=True)
-                    advance(1)
         return [heard for key, window in windows.items() for heard in known.get(key, [Heard()] * len(window))]
 
-    def _waves(self, windows: Sequence[Sequence[Phrase]]) -> Iterator[np.ndarray]:
-        spans = ((window[0].lead, min(window[-1].tail, window[0].lead + WINDOW_SECONDS[1])) for window in windows)
-        for samples in self.container.stretches(spans):
-            wave = soxr.resample(to_mono(samples, {}), self.container.rate, self.listener().rate)
+    def _waves(self, title: str, windows: Sequence[Sequence[Phrase]]) -> Iterator[np.ndarray]:
+        """Yields what the recogniser is given."""
+        spans = [(window[0].lead, min(window[-1].tail, window[0].lead + WINDOW_SECONDS[1])) for window in windows]
+        for wave in self._read(title, spans, self.listener().rate):
             yield wave * np.float32(HEARD_PEAK / max(peak_of(wave), 1e-4))
+
+    def _read(self, title: str, spans: Sequence[Span], rate: int) -> Iterator[np.ndarray]:
+        with progress(title, len(spans)) as advance:
+            for wave in self.container.waves(spans, rate):
+                yield wave
+                advance()
 
     def _path_for(self, kind: str, language: str = "") -> Path:
         return self.folder / f"{kind}_{short_digest(f'{self.settings.recognizer} {language}'.encode())}"
+
+
+def clock(seconds: float) -> str:
+    """Returns a time as a player shows it, such as 1:02:03 or 2:03."""
+    minutes, rest = divmod(int(seconds), 60)
+    return f"{minutes // 60}:{minutes % 60:02}:{rest:02}" if minutes >= 60 else f"{minutes}:{rest:02}"
+
+
+def _is_within(phrase: Phrase, music: np.ndarray) -> bool:
+    return bool(music[int(phrase.lead / MUSIC_STEP) : ceil(phrase.tail / MUSIC_STEP)].any())
 
 
 def _fits(window: Sequence[Phrase]) -> bool:

@@ -14,6 +14,7 @@ class PrepareSettings:
     speaker: str | None
     speaker_folders: bool
     speaker_count: int | None
+    keep_music: bool
     track: int | None
     min_seconds: float
     max_seconds: float

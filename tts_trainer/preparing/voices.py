@@ -1,26 +1,21 @@
-"""Who speaks in each phrase of a recording.
+"""Who speaks in each phrase of a recording, and where music plays.
 
 Long windows of speech are clustered by their speaker embeddings. If that gives several voices, short windows are
-decoded as a sequence of turns, which also finds a change of speaker that no pause marks.
+decoded as a sequence of turns, which also finds a change of speaker that no pause marks. Music is decoded alike.
 """
 
 from bisect import bisect_left
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
-from itertools import islice, pairwise
+from dataclasses import replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
-import soxr
 
-from tts_trainer.audio.containers import Container
-from tts_trainer.audio.repair import to_mono
-from tts_trainer.evaluation.speakers import SAMPLE_RATE, SpeakerEncoder
 from tts_trainer.evaluation.strangers import WINDOW_SECONDS, find_voices, unit
-from tts_trainer.preparing.hearing import Span
 from tts_trainer.preparing.parts import TWO_SPEAKERS, Part
-from tts_trainer.preparing.pauses import FRAME_SECONDS, Phrase
-from tts_trainer.preparing.progress import progress
+from tts_trainer.preparing.pauses import FRAME_SECONDS, Phrase, Span
 
 UNSURE = -1  # in place of a voice: a phrase holds two, or lies between two turns and could belong to either
 SHORTEST_CLUSTERED, SHORT_WINDOW, SHORT_STRIDE, SHORTEST_PIECE = 1.0, 0.8, 0.4, 0.2  # seconds
@@ -28,7 +23,12 @@ LONGEST_CLOSURE, STRAY_SOUND = 0.2, 0.3  # seconds
 DIP = 10 ** (-25 / 10)  # of a phrase's mean power; a speaker may change in two frames below this
 # In seconds of speech that is typical of a voice. A turn begins more readily at a pause than within a phrase.
 TURN_COST, TURN_WITHIN_PHRASE_COST, LEAST_MARGIN = 0.3, 0.4, 0.1
-_BATCH = 64
+MUSIC_STEP = 0.5  # seconds
+MUSICAL_SHARE, FULLEST_SHARE = (
+    0.06,
+    0.3,
+)  # of a step's frames with a held note: more is a sign of music, up to the second
+MUSIC_COST, MUSIC_MARGIN = 0.8, 0.32  # in such shares. The margin adds about 3 s to each end of the music
 
 Embed = Callable[[Sequence[Span], float], np.ndarray | None]  # None without the encoder
 
@@ -38,9 +38,11 @@ class Voices(NamedTuple):
     embeddings: list[list[float]]  # of each voice
 
 
-def tell_voices(phrases: Sequence[Phrase], power: np.ndarray, embed: Embed, count: int | None) -> Voices:
-    """`power` is that of each frame. `count` is the number of speakers, if it is known."""
-    spans = [(phrase.start, phrase.end) for phrase in phrases if phrase.end - phrase.start >= SHORTEST_CLUSTERED]
+def tell_voices(
+    phrases: Sequence[Phrase], clear: Sequence[Phrase], power: np.ndarray, embed: Embed, count: int | None
+) -> Voices:
+    """The voices are learnt from the `clear` phrases. `power` is each frame's, and `count` that of the speakers."""
+    spans = [(phrase.start, phrase.end) for phrase in clear if phrase.end - phrase.start >= SHORTEST_CLUSTERED]
     windows = [window for span in spans for window in _windows(span, WINDOW_SECONDS, WINDOW_SECONDS)]
     if not windows or (vectors := embed(windows, WINDOW_SECONDS)) is None:
         return Voices([0] * len(phrases), [])
@@ -90,15 +92,20 @@ def give_speakers(parts: Sequence[Part], phrases: Sequence[Phrase], voices: Sequ
                 part.left_out = part.left_out or TWO_SPEAKERS
 
 
-def embed_spans(encoder: SpeakerEncoder, container: Container, spans: Sequence[Span], seconds: float) -> np.ndarray:
-    """Returns an embedding for each span. One that is shorter than `seconds` is repeated."""
-    waves = (soxr.resample(to_mono(one, {}), container.rate, SAMPLE_RATE) for one in container.stretches(spans))
-    filled, vectors = (np.resize(wave, round(seconds * SAMPLE_RATE)) for wave in waves), []
-    with progress(f"telling the speakers of {container.path.name} apart", len(spans)) as advance:
-        while batch := list(islice(filled, _BATCH)):
-            vectors.append(encoder.embed_windows(np.stack(batch)))
-            advance(len(batch))
-    return np.concatenate(vectors)
+def end_turns(parts: Sequence[Part], power: np.ndarray) -> None:
+    """Ends each turn in the quietest frame after its speech, since the next speaker may then draw breath."""
+    for part, following in pairwise(parts):
+        if part.speaker != following.speaker or following.left_out == TWO_SPEAKERS:
+            first, last = round(part.phrase.end / FRAME_SECONDS), int(part.phrase.tail / FRAME_SECONDS)
+            quietest = first + int(power[first : max(first, last) + 1].argmin())
+            part.phrase = replace(part.phrase, tail=round((quietest + 0.5) * FRAME_SECONDS, 3))
+
+
+def find_music(shares: np.ndarray) -> np.ndarray:
+    """Takes each step's share of frames with a held note, and returns whether music plays in it, or may."""
+    signs = np.pad(np.minimum(shares, FULLEST_SHARE) - MUSICAL_SHARE, 1, constant_values=-10)  # none plays outside
+    plays, margins = _decode(np.outer(signs, [0, 1]), np.full(len(signs) - 1, MUSIC_COST))
+    return ((plays == 1) | (margins < MUSIC_MARGIN * plays.any()))[1:-1]
 
 
 def _windows(span: Span, length: float, stride: float) -> list[Span]:
@@ -145,7 +152,7 @@ def _evidence(likeness: np.ndarray, voices: np.ndarray) -> np.ndarray:
 
 
 def _decode(evidence: np.ndarray, costs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Returns each window's voice on the best path, and that path's lead over the best that gives it another."""
+    """Returns each row's state on the best path, and that path's lead over the best that gives it another."""
 
     def best_so_far(evidence: np.ndarray, costs: np.ndarray) -> np.ndarray:
         scores = evidence.astype(float)
