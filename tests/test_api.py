@@ -73,3 +73,20 @@ def test_what_the_manual_and_the_examples_import_is_listed():
 def test_importing_changes_no_logging_or_warning_state():
     result = subprocess.run([sys.executable, "-c", IMPORT_ALL], cwd=ROOT, capture_output=True, text=True)
     assert (result.returncode, result.stdout) == (0, ""), result.stderr
+
+
+@pytest.mark.slow
+def test_mypy_sees_the_packages_names_and_the_keywords_of_synthesize(tmp_path):
+    lines = [
+        "import tts_trainer",
+        "voice = tts_trainer.Voice.load('run')",
+        "voice.write('a.wav', voice.synthesize('Hello.', 'anna', loudness=-20, noise=0.5))",
+        "voice.synthesize('Hello.', sentence_pause='long')",
+        "voice.synthesize('Hello.').upper()",
+        "tts_trainer.load_corpus(tts_trainer.load_config('vits'), batch_size='two')",
+        "tts_trainer.Vioce",
+    ]
+    (tmp_path / "program.py").write_text("\n".join(lines))
+    command = [sys.executable, "-m", "mypy", "--follow-imports=silent", tmp_path / "program.py"]
+    said = subprocess.run(command, cwd=ROOT, capture_output=True, text=True).stdout
+    assert re.findall(r"program\.py:(\d): error", said) == ["4", "5", "6", "7"], said

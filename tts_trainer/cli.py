@@ -31,7 +31,8 @@ VERBS = {
     "proofread": "hear, correct and drop a corpus's clips in a browser",
     "check": "report every fault in a corpus, without training",
     "validate": "give a run's validation figures, without training",
-    "synthesize": "speak a text, or convert a recording",
+    "synthesize": "speak a text or a test set, or convert a recording",
+    "align": "write a corpus's durations and TextGrids",
     "export": "write a voice for Piper, as ONNX, or as a small folder",
     "evaluate": "score a voice on recordings, or rank the checkpoints of a run",
     "cache": "list each corpus's share of the cache, and remove what no run needs",
@@ -54,7 +55,7 @@ recipes:
 {recipes}
 
 main keys of train, check and validate:
-  recipe, size               a recipe's name or file; tiny, medium or base
+  recipe, size               a recipe's name or file; tiny, small, medium or base
   data.path                  a manifest or a corpus folder; unset: the demo corpus
   run_dir                    default runs/<recipe>; run_dir alone resumes a run
   init_from                  weights to start from
@@ -68,7 +69,7 @@ main keys of train, check and validate:
 main keys of prepare: source, out, language, speaker, speaker_count, track, recognizer. Of proofread: data.path, port.
 
 main keys of synthesize:
-  voice, text, text_file, speaker, language, out, speed, noise, seed, source, source_speaker
+  voice, text, text_file, data.path, speaker, language, out, speed, noise, seed, source, source_speaker
 
 main keys of export: voice, format, out, weights, license. Of evaluate: voice, data.path, report, recognizer.
 

@@ -8,28 +8,33 @@ wrote there. A mark within a file cannot tell, since editors keep it, so the cac
 import errno
 import filecmp
 import hashlib
+import json
 import logging
 import os
 import re
 import shutil
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
+from typing import Any
 
 from filelock import FileLock, Timeout
 
 from tts_trainer.audio.io import FORMATS, is_audio, is_synthesized
+from tts_trainer.data.check.findings import Source
 from tts_trainer.data.settings import DataSettings, cache_folder
 from tts_trainer.errors import TrainerError, UserError
-from tts_trainer.files import LONGEST_NAME, atomic_write, user_path, with_suffix
+from tts_trainer.files import LONGEST_NAME, atomic_write, user_path, with_suffix, write_text
 from tts_trainer.storage.run_folder import RunFolder
 
 logger = logging.getLogger(__name__)
 
 Recognise = Callable[[Path], bool]  # whether a file that exists is of the kind
 Inputs = Mapping[str, str | Sequence[str] | None]  # config key -> its value
+RECORD = "made_from.json"
 _VOICE_FILES = ("voice.json", "model.safetensors")
 _INPUT_NOUNS = {"data.path": "manifest", "data.validation_path": "manifest", "source": "recording", "text_file": "text"}
 
@@ -115,6 +120,44 @@ def _folder(name: str, index: str, pattern: bytes, *others: str) -> Kind:
     return Kind(name, (), files, lambda file: True)
 
 
+def _results(name: str, *patterns: str) -> Kind:
+    """A folder with a file for each clip. They are known by lying beside the `RECORD` of how they were made."""
+
+    def files(folder: Path) -> dict[Path, Recognise]:
+        found = [file for pattern in patterns for file in folder.glob(pattern)]
+        beside = dict.fromkeys(found, lambda file: (folder / RECORD).is_file())
+        return {folder / RECORD: _has(rb'\A\{\s*"weights": '), **beside}
+
+    return Kind(name, (), files)
+
+
+def digest_of(*contents: Any) -> str:
+    """Returns a short hash of some buffers."""
+    return hashlib.sha256(b"".join(hashlib.sha256(item).digest() for item in contents)).hexdigest()[:16]
+
+
+def file_stems(sources: Sequence[Source]) -> list[str]:
+    """Names each clip after its recording. Names that would be alike also get their folder's, or else a number."""
+
+    def alike(names: list[str]) -> list[bool]:
+        counts = Counter(name.casefold() for name in names)
+        return [counts[name.casefold()] > 1 for name in names]
+
+    paths = [Path(source.path) for source in sources]
+    stems = [re.sub(r"[^\w.-]", "_", path.stem)[:50].lstrip(".") or "_" for path in paths]
+    stems = [
+        f"{stem}_{source.start:.2f}" if source.start else stem for stem, source in zip(stems, sources, strict=True)
+    ]
+    stems = [
+        f"{path.parent.name[:20]}_{stem}" if twin else stem
+        for stem, path, twin in zip(stems, paths, alike(stems), strict=True)
+    ]
+    return [
+        f"{stem}~{number}" if twin else stem
+        for number, (stem, twin) in enumerate(zip(stems, alike(stems), strict=True), 1)
+    ]
+
+
 def _onnx_files(path: Path) -> dict[Path, Recognise]:
     tables = path.with_name(f"{path.name}.json")
     files = {tables: _has(rb'"(phoneme_id_map|tokenizer)":'), path: lambda file: tables.is_file()}
@@ -141,6 +184,8 @@ EXPORTS = {  # by format
     "kokoro": _folder("a voice for kokoro-onnx", "voices.bin", rb"\APK.{,400}\.npy", "model.onnx"),
     "voice": _folder("a voice", "voice.json", rb'"format_version".*"family"', "model.safetensors"),
 }
+TEST_SET = _results("speech that synthesize wrote", "*.wav")
+ALIGNMENTS = _results("an alignment that align wrote", "*.TextGrid", "durations.jsonl")
 RUN = Kind("a run's report", (), _run_files)
 CACHE = Kind("a cache", (), lambda folder: {})
 
@@ -162,18 +207,42 @@ class Output:
         They are kept by hard links, so the block must make new files and never write into the old ones.
         """
         path = self.path
-        with _alone_at(path), self._keeping_old_files():
+        with _alone_at(path), self._keeping_old_files(), self._naming_failures():
             before = _identity(path)
             try:
                 yield path
-            except OSError as error:  # a failed write names no file
-                fix = "Free some space there" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Check the disk"
-                cause = error.strerror or str(error)[-200:]
-                raise TrainerError(f"Cannot write {path}: {cause}. {fix}, or choose another {self.key}.") from error
             finally:
                 if self.kind.is_precious is _is_not_as_written and _identity(path) != before:
                     with suppress(OSError), atomic_write(_receipt(path), durable=False) as receipt:
                         receipt.write(_digest(path))  # without it, the next command keeps this file too
+
+    @contextmanager
+    def continuing(self, weights: Mapping[str, Any], clips: Mapping[str, Mapping[str, Any]]) -> Iterator[None]:
+        """Records what a folder's clips are made from. One that has clips of other weights or settings is refused."""
+        digest = digest_of(*(weights[name].cpu().contiguous().numpy() for name in sorted(weights)))
+        with _alone_at(self.path), self._naming_failures():
+            made = {file.stem for file in self.kind.files(self.path) if file.name != RECORD}
+            try:
+                old = json.loads((self.path / RECORD).read_bytes()) if made else {"weights": digest, "clips": {}}
+                changes = ["other weights"] * (old["weights"] != digest)
+                for name in sorted(made & clips.keys()):
+                    was, now = old["clips"].get(name, {}), clips[name]
+                    changes += [f"another {key} for {name}" for key in was | now if was.get(key) != now.get(key)]
+            except (ValueError, KeyError):
+                changes = [f"settings that its damaged {RECORD} no longer tells"]
+            if changes:
+                raise UserError(f"{self.key}={self.given} was made from {changes[0]}. Choose another {self.key}.")
+            write_text(self.path / RECORD, json.dumps({"weights": digest, "clips": old["clips"] | clips}, indent=1))
+            yield
+
+    @contextmanager
+    def _naming_failures(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:  # a failed write names no file
+            fix = "Free some space there" if error.errno in (errno.ENOSPC, errno.EDQUOT) else "Check the disk"
+            cause = error.strerror or str(error)[-200:]
+            raise TrainerError(f"Cannot write {self.path}: {cause}. {fix}, or choose another {self.key}.") from error
 
     @contextmanager
     def _keeping_old_files(self) -> Iterator[None]:

@@ -12,7 +12,7 @@ from dataclasses import replace
 from functools import partial
 from itertools import groupby
 from numbers import Real
-from typing import Any, Self, TypeVar
+from typing import Any, ParamSpec, Self, TypeVar
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -41,12 +41,18 @@ from tts_trainer.voice_files import VoiceDescription, write_voice
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
+P = ParamSpec("P")
 PathLike = str | os.PathLike[str]
 Progress = Callable[[float], None]  # is told the share that is done
 SENTENCE_PAUSE_SECONDS, PARAGRAPH_PAUSE_SECONDS = 0.2, 0.6
 SLOWEST, FASTEST, STRONGEST = 0.1, 10.0, 3.0
 # Threads take turns with a model, whose layers are substituted while it speaks. A Voice holds no lock, so it pickles.
 _TURNS: WeakKeyDictionary[SpeechModel, Any] = WeakKeyDictionary()
+
+
+def _with_arguments_of(_: Callable[P, Any]) -> Callable[[Callable[..., T]], Callable[P, T]]:
+    """Tells a type checker that the decorated method passes all its arguments on to this one."""
+    return lambda method: method
 
 
 class Voice:
@@ -90,12 +96,6 @@ class Voice:
     @property
     def sample_rate(self) -> int:
         return int(self.description.audio["sample_rate"])
-
-    def synthesize(
-        self, text: str, speaker: str | None = None, *, speed: float = 1.0, seed: int | None = 0, **options: Any
-    ) -> np.ndarray:
-        """Speak a text as one wave. It takes the arguments of `stream`."""
-        return np.concatenate(list(self.stream(text, speaker, speed=speed, seed=seed, **options)))
 
     def stream(
         self,
@@ -178,6 +178,11 @@ class Voice:
             script, self.sample_rate, speed, loudness, WordTimer(tokenizer, language), on_word, progress
         )
         return delivery.waves(self._in_inference(spoken(), seed))
+
+    @_with_arguments_of(stream)
+    def synthesize(self, *arguments: Any, **options: Any) -> np.ndarray:
+        """Speak a text as one wave. It takes the arguments of `stream`."""
+        return np.concatenate(list(self.stream(*arguments, **options)))
 
     def convert(
         self, recording: PathLike, source_speaker: str | None, speaker: str | None, *, seed: int | None = 0

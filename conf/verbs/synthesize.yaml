@@ -2,6 +2,12 @@
 voice: null  # a run folder, a voice folder or a checkpoint
 text: null
 text_file: null  # instead of text; - is standard input
+data:  # instead of text: a test set, which gives a file for each text in the folder `out`
+  path: null  # a corpus, whose audio need not exist, or a .txt file with a text on each line
+  columns: null
+  audio_root: null
+  encoding: null
+batch_size: null  # its clips that are spoken at once. null: one for each CPU core, or 4 on a GPU
 source: null  # instead of text: a recording to say again in the voice of `speaker`
 source_speaker: null  # the speaker of the voice who is heard in `source`
 speaker: null  # a name; needed when the voice has several

@@ -3,17 +3,21 @@
 import html
 import json
 import re
+import unicodedata
 from collections.abc import Iterator, Sequence
 from functools import lru_cache, partial
+from itertools import pairwise
 from operator import methodcaller
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import NamedTuple
 
 import numpy as np
+from praatio import textgrid
 
 from tts_trainer.errors import UserError
-from tts_trainer.files import write_text
-from tts_trainer.speaking.script import Cue
+from tts_trainer.files import atomic_write, write_text
+from tts_trainer.speaking.script import Cue, Manner
 from tts_trainer.text.frontends import without_controls
 from tts_trainer.text.tokenizer import Tokenizer
 
@@ -21,6 +25,7 @@ VTT_HEADER = "WEBVTT - word times by tts_trainer"
 _WORD = re.compile(
     r"(?:\[\[[^][]{1,200}\]\]|[^\s。！？，、；：])+[。！？，、；：]*"
 )  # or a clause, where there are no spaces
+_STRESS = ("ˈ", "ˌ")  # each belongs to the phone after it
 _SRT_MARKS = str.maketrans("<>{}\\", "＜＞｛｝＼")  # players obey these, and SRT has no way to escape them
 
 
@@ -47,21 +52,18 @@ class WordTimer:
         """Call it for each sentence in turn. `edges` are the times at which its tokens begin, and then its end."""
         if cue.passage is not None:
             self._words, self._expected = enumerate(found[0] for found in _WORD.finditer(cue.passage)), []
-        tokens = cue.tokens
-        table, reserved = self.tokenizer.symbols, len(self.tokenizer.reserved)
-        places = [place for place, token in enumerate(tokens) if token >= reserved]
-        heard = [table[tokens[place]] for place in places]
+        spans = _spans(self.tokenizer, cue.tokens, edges)
+        heard = [span.word for span in spans]
         while len(self._expected) < 2 * len(heard) and (numbered := next(self._words, None)):
             self._expected += [(symbol, *numbered) for symbol in self._alone(numbered[1])]
         if not self._expected:
             return []
         matches = _align(heard, [symbol for symbol, *_ in self._expected])
         found: dict[int, Word] = {}
-        for place, following, symbol, match in zip(places, [*places[1:], places[-1] + 1], heard, matches, strict=True):
-            if any(map(str.isalnum, symbol)):  # a blank belongs to the symbol before it
+        for span, match in zip(spans, matches, strict=True):
+            if any(map(str.isalnum, span.word)):
                 _, number, word = self._expected[match]
-                start = found[number].start if number in found else round(float(edges[place]), 3)
-                found[number] = Word(word, start, round(float(edges[following]), 3))
+                found[number] = Word(word, found.get(number, span).start, span.end)
         del self._expected[: matches[-1] + 1]
         return list(found.values())
 
@@ -72,6 +74,13 @@ class WordTimer:
             sentences = []
         symbols = [symbol for sentence in sentences for symbol in self.tokenizer.spell(sentence)]
         return [*symbols, " "] if symbols else []
+
+
+def _spans(tokenizer: Tokenizer, tokens: Sequence[int], edges: np.ndarray) -> list[Word]:
+    """Returns each symbol with its times. A blank belongs to the symbol before it."""
+    places = [place for place, token in enumerate(tokens) if token >= len(tokenizer.reserved)]
+    times = pairwise(round(float(edges[place]), 3) for place in [*places, places[-1] + 1])
+    return [Word(tokenizer.symbols[tokens[place]], *span) for place, span in zip(places, times, strict=True)]
 
 
 def _align(heard: Sequence[str], expected: Sequence[str]) -> list[int]:
@@ -113,6 +122,33 @@ def write_timings(path: Path, words: Sequence[Word]) -> None:
         write_text(path, text, durable=False)
     except OSError as error:
         raise UserError(f"Cannot write {path}: {error.strerror}. Choose another place.") from None
+
+
+def write_textgrid(
+    path: Path,
+    tokenizer: Tokenizer,
+    text: str,
+    language: str | None,
+    tokens: list[int],
+    edges: np.ndarray,
+    span: tuple[float, float],
+) -> None:
+    """Writes the tiers `words` and `phones`, given the times at which the tokens begin, and then the last one's end."""
+    words = WordTimer(tokenizer, language).words(Cue(tokens, Manner(), 0, 1, text), edges)
+    phones: list[Word] = []
+    for symbol, start, end in _spans(tokenizer, tokens, edges):
+        is_modifier = symbol not in _STRESS and unicodedata.category(symbol[0]) in ("Lm", "Mn", "Sk")
+        if phones and phones[-1].end == start and (is_modifier or phones[-1].word in _STRESS):
+            phones[-1] = Word(phones[-1].word + symbol, phones[-1].start, end)
+        elif any(map(str.isalnum, symbol)):
+            phones.append(Word(symbol, start, end))
+    grid = textgrid.Textgrid(first := round(span[0], 3), last := round(span[1], 3))
+    for name, items in ("words", words), ("phones", phones):
+        intervals = [(start, end, without_controls(label)) for label, start, end in items if start < end]
+        grid.addTier(textgrid.IntervalTier(name, intervals, first, last))
+    with TemporaryDirectory() as folder, atomic_write(path, durable=False) as file:
+        grid.save(str(draft := Path(folder) / "draft"), "long_textgrid", includeBlankSpaces=True)
+        file.write(draft.read_bytes())
 
 
 def _clock(seconds: float, web: bool) -> str:

@@ -1,4 +1,4 @@
-"""`synthesize`: speak a text, or convert a recording."""
+"""`synthesize`: speak a text or a list of them, or convert a recording."""
 
 import logging
 import os
@@ -6,7 +6,8 @@ import re
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext, redirect_stdout
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
+from pathlib import Path
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -18,13 +19,15 @@ from tts_trainer.encoding import decode_text
 from tts_trainer.engine.launch.signals import Signals, noted_signals
 from tts_trainer.errors import Stopped, UserError
 from tts_trainer.files import user_path
-from tts_trainer.outputs import AUDIO, TIMINGS, Output, check_outputs
+from tts_trainer.outputs import AUDIO, TEST_SET, TIMINGS, Output, check_outputs
 from tts_trainer.speaking.script import MOST_CHARACTERS
 from tts_trainer.speaking.timings import Word, write_timings
+from tts_trainer.tasks.speak_list import TextList, speak_list
 from tts_trainer.voice import PARAGRAPH_PAUSE_SECONDS, SENTENCE_PAUSE_SECONDS, Progress, Voice, choose_device
 
 logger = logging.getLogger(__name__)
 PIPE = "-"
+LARGEST_BATCH = 256
 _TEXT_DEFAULTS = {  # of the keys that do not apply to a recording
     "speed": 1,
     "markdown": True,
@@ -46,15 +49,24 @@ class Request:
     speed: float
     seed: int | None
     device: str
-    allow: list[str] = field(default_factory=list)
-    language: str | None = None
-    lexicon: str | None = None
-    normalize: bool | None = None
-    sentence_pause: float = SENTENCE_PAUSE_SECONDS
-    paragraph_pause: float = PARAGRAPH_PAUSE_SECONDS
-    loudness: float | None = None
-    timings: str | None = None
-    markdown: bool = True
+    allow: list[str]
+    language: str | None
+    lexicon: str | None
+    normalize: bool | None
+    sentence_pause: float
+    paragraph_pause: float
+    loudness: float | None
+    timings: str | None
+    markdown: bool
+    data: TextList
+    batch_size: int | None
+
+    def __post_init__(self) -> None:
+        if self.batch_size is not None and not 1 <= self.batch_size <= LARGEST_BATCH:
+            raise ValueError(f"batch_size must be from 1 to {LARGEST_BATCH}, not {self.batch_size}")
+
+    def for_texts(self) -> dict[str, Any]:
+        return {key: getattr(self, key) for key in (*_TEXT_DEFAULTS, "speaker", "seed") if key != "timings"}
 
 
 def synthesize(config: Mapping[str, Any]) -> None:
@@ -63,15 +75,21 @@ def synthesize(config: Mapping[str, Any]) -> None:
     options = {key: value for key, value in config.items() if key not in keys and value is not None}
     if request.voice is None:
         raise UserError("Say which voice to use, such as voice=runs/mine.")
-    if sum(given is not None for given in (request.text, request.text_file, request.source)) != 1:
-        raise UserError('Give exactly one of text="...", text_file=FILE and source=RECORDING.')
+    if sum(given is not None for given in (request.text, request.text_file, request.data.path, request.source)) != 1:
+        raise UserError('Give exactly one of text="...", text_file=FILE, data.path=LIST and source=RECORDING.')
     for_text = [key for key, usual in _TEXT_DEFAULTS.items() if getattr(request, key) != usual]
     if request.source is not None and (unused := [*for_text, *options]):
         raise UserError(f"Voice conversion keeps the recording's pace and takes no options. Remove {unused[0]}.")
+    inputs = {key: config.get(key) for key in ("voice", "text_file", "source", "reference", "lexicon")}
+    if request.data.path is not None:
+        if request.timings or request.out == PIPE or Path(request.out).suffix.lower() in AUDIO.suffixes:
+            raise UserError("data.path gives a file for each text. Name a folder, as in out=spoken, and no timings.")
+        check_outputs(out := Output("out", request.out, TEST_SET), inputs=inputs)
+        voice = Voice.load(request.voice, choose_device(request.device), request.allow)
+        return speak_list(voice, request.data, out, request.for_texts() | options, request.batch_size)
     if request.out == PIPE and sys.stdout.isatty():
         raise UserError("out=- would write audio to the terminal. Pipe it into a player, or name a file.")
     out = Output("out", None if request.out == PIPE else request.out, AUDIO)
-    inputs = {key: config.get(key) for key in ("voice", "text_file", "source", "reference", "lexicon")}
     timings = Output("timings", request.timings, TIMINGS)
     check_outputs(out, timings, inputs=inputs)
     contents = None if request.text_file is None else _read(request.text_file)
@@ -129,8 +147,7 @@ def _pieces(
     if request.source is not None:
         speakers = request.source_speaker, request.speaker
         return voice.stream_conversion(request.source, *speakers, seed=request.seed, progress=progress)
-    own = {key: getattr(request, key) for key in (*_TEXT_DEFAULTS, "seed") if key != "timings"}
-    return voice.stream(text or "", request.speaker, progress=progress, **own, **options)
+    return voice.stream(text or "", progress=progress, **request.for_texts(), **options)
 
 
 def _read(name: str) -> bytes:
