@@ -204,6 +204,24 @@ def test_kaldi_never_runs_a_command(tmp_path, path):
     assert not (tmp_path / "ran").exists()
 
 
+def test_kaldi_segments_are_stretches(tmp_path):
+    make(tmp_path, {"wav.scp": "r talk.wav\n", "talk.wav": "", "text": f"u1 {A}\nu2 {B}\nu3 {B}\n"})
+    make(tmp_path, {"segments": "u1 r 0.5 2\nu2 r 2 -1\nu3 r soon 4\n"})
+    (listing,) = read_corpus(tmp_path, ReadOptions())
+    assert [(row.text, *row.audio[1:]) for row in listing.rows if not row.excluded] == [(A, 0.5, 2), (B, 2, None)]
+    assert [(finding.code, finding.line) for finding in listing.findings] == [("bad_segment", 3)]
+
+
+def test_words_that_name_files_by_chance_are_not_the_audio(tmp_path):
+    make(tmp_path, {"metadata.csv": "gone|3\n1|2\nc|1"} | {f"{name}.wav": "" for name in "123c"})
+    assert read(tmp_path) == ([("1.wav", None, "2"), ("c.wav", None, "1")], [("missing_audio", 1)])
+
+
+def test_a_column_of_texts_that_is_empty_is_left_to_the_check(tmp_path):
+    make(tmp_path, {"metadata.csv": "take,text\na.wav,\n", "a.wav": ""})
+    assert read(tmp_path)[0] == [("a.wav", None, "")]
+
+
 @pytest.mark.parametrize(
     "content", ["a.wav|3|7\nb.wav|4|7", "a.wav|anna|seven\nb.wav|ben|two", f"a.wav|{A}|Quite other words, these."]
 )

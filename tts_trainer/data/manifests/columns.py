@@ -117,8 +117,9 @@ def find_roles(table: Table, locator: AudioLocator, options: ReadOptions) -> tup
             raise DataError(f"{path} has no text: its header is {header}. Add a column `text` with what is said.")
         cause = "its columns can be read in more than one way" if free else "it has no text"
         raise _undecided(table, cause, audio)
-    if options.revision > 1 and roles.keys() == {"audio", "text"} and _are_names(columns[roles["text"]], paths):
-        shown = ", ".join(quote(name, 24) for name in list(dict.fromkeys(columns[roles["text"]]))[:3])
+    texts = columns.get(roles["text"], []) if roles.keys() == {"audio", "text"} else []
+    if options.revision > 1 and _are_names(texts, paths):
+        shown = ", ".join(quote(name, 24) for name in list(dict.fromkeys(texts))[:3])
         order = ",".join({audio: "audio", roles["text"]: "text"}.get(index, "ignore") for index in range(width))
         raise DataError(
             f"{path} has no transcripts: column {roles['text'] + 1} looks like speakers ({shown}). Add what is said "
@@ -147,11 +148,13 @@ def _roles_by_choice(columns: Sequence[str], extras: Sequence[str] = ()) -> Role
 
 
 def _audio_column(columns: dict[int, Column], locator: AudioLocator) -> int:
-    """Returns the column that names the most files. Row numbers may do so by chance, and lose a tie."""
+    """Returns the first column if it names files, or else the one that names most. Row numbers may do so by chance."""
     candidates = [index for index, cells in columns.items() if _mostly(cells, has_audio_suffix)] or list(columns)[:8]
     ranked = sorted(candidates, key=lambda index: _counts_rows(columns[index]))
     counts = {index: len(set(filter(None, locator.locate(sample(columns[index], 40))))) for index in ranked}
-    return max(counts, key=counts.__getitem__) if any(counts.values()) else next(iter(candidates), 0)
+    first = next(iter(candidates), 0)
+    is_plain = not any(counts.values()) or (counts[first] and not _counts_rows(columns[first]))
+    return first if is_plain else max(counts, key=counts.__getitem__)
 
 
 def _set_aside(roles: Roles, free: dict[int, Column]) -> dict[int, Column]:
