@@ -58,3 +58,10 @@ def test_the_true_alignment_passes_at_the_end_of_the_phase_that_the_objective_na
     log = log_of(tones, tmp_path, f"objective._target_={__name__}.Knowing")
     assert "found an alignment by step 3" in log
     assert "found no alignment" not in log
+
+
+def test_a_check_that_fails_is_reported_and_the_run_goes_on(tones, tmp_path, monkeypatch):
+    monkeypatch.setattr(alignment, "LEAST_SECONDS", 60)
+    monkeypatch.setattr(alignment, "EARLIEST_STEP", 1)
+    monkeypatch.setattr(VitsObjective, "aligned_durations", lambda *_: 1 / 0)
+    assert "could not be checked, and training goes on. ZeroDivisionError" in log_of(tones, tmp_path)

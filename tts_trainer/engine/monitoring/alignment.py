@@ -12,15 +12,16 @@ from torch import Tensor
 
 from tts_trainer.audio.spectra import AudioSettings, Spectrogram
 from tts_trainer.console import working_on
-from tts_trainer.contract import Batch, Objective, ShardContext, Totals
+from tts_trainer.contract import Totals
 from tts_trainer.data.clips import Clips
+from tts_trainer.data.loader import LoadedStep
 from tts_trainer.engine.monitoring.validation import Validator
 from tts_trainer.engine.state.run import Run
 from tts_trainer.nn.linear_aligner import LinearAligner, with_neighbours
 
 logger = logging.getLogger(__name__)
 EARLIEST_STEP, LATEST_STEP = 500, 10_000  # an alignment is due halfway within these, unless the objective names a phase
-LEAST_SECONDS = 300  # of speech, for the linear aligner to be trusted
+LEAST_SECONDS, MOST_SYMBOLS = 300, 512  # of a corpus that the linear aligner can learn
 ROUNDS, EVEN_ROUNDS, ROUND_SECONDS = 60, 4, 24  # of its fit. The first rounds take all tokens to last alike
 COMPARED_CLIPS, MEL_BANDS = 32, 40
 NEAR_SECONDS, LEAST_AGREEMENT = 0.06, 0.65  # docs/vits.md has the runs that these lie between
@@ -37,15 +38,20 @@ class AlignmentWatch:
         run = self.run
         if not ((self.due and run.step >= _due_step(run)) or (self.missing and is_last)):
             return
-        if run.corpus.train.seconds < LEAST_SECONDS or run.stepper.timeline.still_recovering(run.step):
+        is_learnable = run.corpus.train.seconds >= LEAST_SECONDS and len(run.corpus.tokenizer.symbols) <= MOST_SYMBOLS
+        if not is_learnable or run.stepper.timeline.still_recovering(run.step):
             return
         with working_on("checking the alignment"):
             run.group.on_leader(self._report)
         self.due, self.missing = False, run.group.gather(self.missing)[0]
 
     def _report(self) -> None:
-        run = self.run
-        if (share := self._measure()) is None:
+        run, share = self.run, None
+        try:
+            share = self._measure()
+        except Exception as error:  # no rehearsal has tried it, and a diagnosis is not worth the run
+            logger.warning("The alignment could not be checked, and training goes on. %r", error)
+        if share is None:
             return
         self.missing = share < LEAST_AGREEMENT
         figure = f"{share:.0%} of its token boundaries lie within {1000 * NEAR_SECONDS:g} ms of a simple aligner's"
@@ -60,18 +66,10 @@ class AlignmentWatch:
             logger.info("The model has found an alignment by step %d: %s.", run.step, figure)
 
     def _measure(self) -> float | None:
-        run, clips, validator = self.run, self.run.corpus.train, Validator(self.run)
-        chosen = np.unique(np.linspace(0, len(clips) - 1, COMPARED_CLIPS).astype(int)).tolist()
-
-        @torch.no_grad()
-        def align(objective: Objective, batch: Batch, _: ShardContext) -> Tensor | None:
-            run.heartbeat.beat()
-            return objective.aligned_durations(batch)
-
-        with validator.evaluating():
-            found = run.stepper.replicas.map(
-                align, chosen, lambda i: clips.batch([i]), validator.draw, Totals(1, 1, 1, 1)
-            )
+        run, clips = self.run, self.run.corpus.train
+        batches = {int(index): clips.batch([int(index)]) for index in np.linspace(0, len(clips) - 1, COMPARED_CLIPS)}
+        loaded = LoadedStep(0, Totals(0, 0, 0, 0), batches)
+        found = Validator(run).apply(lambda objective, batch, _: objective.aligned_durations(batch), loaded)
         durations = {index: item[0].cpu() for index, item in found.items() if item is not None}
         return agreement(clips, len(run.corpus.tokenizer.symbols), durations) if durations else None
 

@@ -1,8 +1,9 @@
 """Validation: each clip once, in fixed shards with fixed noise, so that the figures do not depend on the devices."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from typing import TypeVar
 
 import torch
 from torch import Tensor
@@ -16,6 +17,7 @@ from tts_trainer.engine.step.building import uncompiled
 from tts_trainer.engine.step.replicas import ShardSeed
 
 VALIDATION = "validation/"
+T = TypeVar("T")
 
 
 class Validator:
@@ -25,17 +27,20 @@ class Validator:
         self.plan = validation_step(self.clips, run.shard_seconds) if len(self.clips) else None
         self.draw = ShardSeed(stepper.seed, step=0, stream=0)
 
+    def apply(self, work: Callable[[Objective, Batch, ShardContext], T], loaded: LoadedStep) -> dict[int, T]:
+        """Returns each shard's result, in evaluation mode and without gradients."""
+
+        def load(shard: int) -> Batch:
+            self.on_progress()
+            return loaded.batches[shard]
+
+        with self.evaluating():
+            return self.stepper.replicas.map(torch.no_grad()(work), [*loaded.batches], load, self.draw, loaded.totals)
+
     def score_shards(self, loaded: LoadedStep) -> dict[int, dict[str, float]]:
         """Each shard's part of the scores."""
-
-        @torch.no_grad()
-        def work(objective: Objective, batch: Batch, context: ShardContext) -> dict[str, float]:
-            self.on_progress()
-            return {name: float(value) for name, value in objective.validate(batch, context).items()}
-
-        shards, load = list(loaded.batches), loaded.batches.__getitem__
-        with self.evaluating():
-            return self.stepper.replicas.map(work, shards, load, self.draw, loaded.totals)
+        scores = self.apply(lambda objective, *given: objective.validate(*given), loaded)
+        return {shard: {name: float(value) for name, value in own.items()} for shard, own in scores.items()}
 
     def add_up(self, mine: Mapping[int, Mapping[str, float]], group: Group) -> dict[str, float]:
         """Sums all the ranks' parts, in the order of the shards."""
@@ -47,9 +52,8 @@ class Validator:
     def pictures(self, shard: int = 0) -> Mapping[str, Tensor]:
         if self.plan is None:
             return {}
-        work = torch.no_grad()(lambda objective, batch, context: objective.pictures(batch, context))
-        with self.evaluating():
-            return self.stepper.replicas.map(work, [shard], self.load, self.draw, self.plan.totals)[shard]
+        loaded = LoadedStep(0, self.plan.totals, {shard: self.load(shard)})
+        return self.apply(lambda objective, *given: objective.pictures(*given), loaded)[shard]
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
