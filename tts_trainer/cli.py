@@ -172,6 +172,7 @@ def _print_config(config: DictConfig, flags: argparse.Namespace) -> None:
 
 
 def _dispatch(verb: str, config: DictConfig) -> None:
+    show_messages()  # a launcher's job is a new process
     if verb not in ("train", "doctor"):  # train loads torch only where it is needed, and doctor reports a mismatch
         preload(f"tts_trainer.tasks.{verb}")
     task = getattr(import_module(f"tts_trainer.tasks.{verb}"), verb)

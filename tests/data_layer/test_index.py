@@ -160,6 +160,29 @@ def test_no_index_is_replaced_or_removed_under_a_run_that_has_it_mapped(corpus):
     assert len(list(indexes.glob("*.index"))) == 1
 
 
+def test_a_damaged_index_that_cannot_be_deleted_is_passed_over(corpus, monkeypatch):
+    """As on Windows, while another run has it mapped."""
+
+    def unlink(path, missing_ok=False, original=Path.unlink):
+        if path.suffix == ".index":
+            raise PermissionError
+        original(path, missing_ok)
+
+    monkeypatch.setattr(Path, "unlink", unlink)
+    path = request(corpus).open().index.path
+    path.write_bytes(path.read_bytes().replace(b"went", b"sent"))
+    later = request(corpus).open()
+    assert path.exists() and request(corpus).open(identity=later.identity).index.path == later.index.path != path
+
+
+def test_the_index_of_a_corpus_that_has_since_changed_is_removed(corpus):
+    indexes = request(corpus).open().index.path.parent
+    gc.collect()
+    write_clip(corpus / "wavs/c1.wav", 0.5)
+    request(corpus).open()
+    assert len(list(indexes.glob("*.index"))) == 1
+
+
 def test_clips_fill_few_packs_and_a_full_one_is_followed_by_another(corpus, monkeypatch):
     expected = everything(request(corpus, cache_dir=corpus.parent / "one").open())
     monkeypatch.setattr(packs, "PACK_BYTES", 50_000)  # four clips

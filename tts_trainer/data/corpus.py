@@ -160,7 +160,7 @@ class CorpusRequest:
         if identity:
             return next((index for index in self.folder.indexes() if index.header["identity"] == identity), None)
         self.folder.hold()
-        asked = {self._key_as_asked(), self._key(self.data, self._fresh, self.speakers, self.record)}
+        asked = set(self._keys)
         index = next((one for one in self.folder.indexes() if asked.intersection(one.header["requests"])), None)
         if not index or index.path in seen or (report and not index.path.with_suffix(".html").exists()):
             return None
@@ -218,7 +218,9 @@ class CorpusRequest:
             later = replace(data, accept_changes=False)
             resumes = [self._key(later, made.tokenizer, names, packed) for names in (made.speakers, self.speakers)]
             index.header |= {
-                "requests": resumes if made.changes else [*resumes, self._key_as_asked()],
+                "requests": resumes if made.changes else [*resumes, self._keys[0]],
+                "asked": self._keys,
+                "code": source_digest(),
                 "identity": f"{made.fingerprint} {resumes[0]}",
                 "fingerprint": made.fingerprint,
                 "tokenizer": made.tokenizer.to_dict(),
@@ -271,10 +273,11 @@ class CorpusRequest:
             survey.extra_texts = read_extra_texts(path, self.data, survey.tokenizer, most, self.folder)
         return survey, summary
 
-    def _key_as_asked(self) -> str:
+    @cached_property
+    def _keys(self) -> list[str]:
         """A new run's language and findings also depend on its settings for text, and on its base voice."""
-        base = self.tokenizer and self.tokenizer.to_dict()
-        return self._key(self.data, self._fresh, self.speakers, self.record, asdict(self.text), base)
+        shared, base = (self.data, self._fresh, self.speakers, self.record), self.tokenizer and self.tokenizer.to_dict()
+        return [self._key(*shared, asdict(self.text), base), self._key(*shared)]
 
     def _key(
         self, data: DataSettings, tokenizer: Tokenizer, speakers: Sequence[str], record: torch.Tensor, *more: Any

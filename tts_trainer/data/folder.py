@@ -143,14 +143,15 @@ def users(folder: Path) -> int:
 
 
 def remove_replaced_indexes(folder: Path) -> None:
-    """Removes those that answer only requests which a newer one answers, with their reports."""
-    answered: set[str] = set()
+    """Removes, with their reports, those whose request was checked again, and those of other code than the newest."""
+    answered, code = set[str](), None
     for path in sorted(folder.glob("*.index"), reverse=True):
-        with suppress(DamagedIndex, OSError):
-            if answered.issuperset(requests := Index(path).header["requests"]):
-                for suffix in (".index", ".json", ".html"):
-                    path.with_suffix(suffix).unlink(missing_ok=True)
-            answered.update(requests)
+        with suppress(DamagedIndex, KeyError, OSError):  # another version's header, or a file that Windows has mapped
+            header = Index(path).header
+            code, is_replaced = code or header["code"], not answered.isdisjoint(header["requests"])
+            answered.update(header["requests"], header["asked"])
+            for suffix in (".index", ".json", ".html") if is_replaced or header["code"] != code else ():
+                path.with_suffix(suffix).unlink(missing_ok=True)
 
 
 @contextmanager

@@ -78,7 +78,7 @@ class Packs:
 
     def reserve(self, key: str, size: int) -> Place:
         """Returns the key's place. A new one counts as damaged until `write_record` fills it."""
-        return self.find(key) or self._append(key, size, b"")
+        return place if (place := self.find(key)) and place.size == size else self._append(key, size, b"")
 
     def _append(self, key: str, size: int, record: bytes) -> Place:
         with self._lock, writing_to(self.root):
@@ -121,7 +121,7 @@ def read_record(root: Path, key: str, place: Place) -> bytes | None:
 def write_record(root: Path, key: str, place: Place, data: bytes) -> None:
     """Processes that do this at once write the same bytes."""
     if len(data) != place.size:
-        raise DataError(f"{root / place.pack} is damaged, and cannot be mended. Delete it, and run the same command.")
+        raise DataError(f"{root / place.pack} cannot be mended. Delete its folder, and run the same command.")
     with writing_to(root), _open_to_write(root / place.pack) as file:
         _write(file, place.offset, _record(key, data))
 

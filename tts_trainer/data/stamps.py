@@ -12,7 +12,7 @@ from typing import NamedTuple
 from tts_trainer.console import working_on
 
 _SETTLING_NS = 2 * 10**9  # file times are coarse: a file this fresh could change again and keep its times
-_LOGS = (".log", ".out", ".err", ".html")  # these often grow beside a corpus
+_LOGS = (".log", ".out", ".err", ".html", ".lock")  # these often grow beside a corpus
 
 
 def stamp(path: str) -> str | None:
@@ -21,7 +21,7 @@ def stamp(path: str) -> str | None:
         status = os.stat(path)  # noqa: PTH116 - Path's takes three times as long
     except (OSError, ValueError):
         return None
-    return _stamp(path, status) if time.time_ns() - status.st_ctime_ns > _SETTLING_NS else None
+    return _stamp(path, status) if _was_settled(status, time.time_ns()) else None
 
 
 @cache
@@ -52,7 +52,7 @@ class Watched(NamedTuple):
         total = 0
         with working_on("looking for changes in the corpus") as activity:
             for count, (path, status) in enumerate(self._statuses()):
-                if read_at and read_at - status.st_ctime_ns <= _SETTLING_NS:
+                if read_at and not _was_settled(status, read_at):
                     return None
                 total += int.from_bytes(hashlib.blake2b(os.fsencode(_stamp(path, status)), digest_size=16).digest())
                 if not count % 1000:
@@ -82,6 +82,11 @@ class Watched(NamedTuple):
                         except OSError:  # a link to nowhere
                             continue
                 waiting += [(path, True) for path in sorted(below) if not os.path.exists(f"{path}/train.log")]  # noqa: PTH110
+
+
+def _was_settled(status: os.stat_result, moment: int) -> bool:
+    """Windows has no change time, and gives the time of creation in its place."""
+    return moment - (status.st_mtime_ns if os.name == "nt" else status.st_ctime_ns) > _SETTLING_NS
 
 
 def _stamp(path: str, status: os.stat_result) -> str:
