@@ -11,7 +11,9 @@ import onnxruntime
 import pytest
 import torch
 from piper import PiperVoice, SynthesisConfig
+from toy import Hummer, HummerObjective
 
+from tests.engine.conftest import TOY
 from tests.export.test_sherpa import player
 from tests.models.styletts2.small import SMALL, write_corpus
 from tests.models.styletts2.small_kokoro import SMALL_OBJECTIVE, small_kokoro
@@ -19,6 +21,7 @@ from tests.support import NO_JUDGES, command
 from tts_trainer import Voice, load_config, load_corpus, train
 from tts_trainer.audio.io import read_audio
 from tts_trainer.checkpoint import read_checkpoint
+from tts_trainer.contract import Losses
 from tts_trainer.engine.step.graphs import switch
 from tts_trainer.errors import ConfigError, UserError
 from tts_trainer.evaluation.speakers import SpeakerEncoder
@@ -26,6 +29,7 @@ from tts_trainer.export import sherpa
 from tts_trainer.export.kokoro import export_kokoro
 from tts_trainer.export.styletts2 import NOISE_SAMPLES, GivenNoise, export_styletts2
 from tts_trainer.export.tracing import SPECTRA
+from tts_trainer.nn.conditions import SpeakerTable
 
 pytestmark = pytest.mark.long
 STEPS, TEXT, EMOTIONS = 6, "Good morning.", ["happy", "neutral", "sad"]
@@ -148,6 +152,43 @@ def test_names_and_pairs_keep_their_rows_under_init_from(run, reference, home, t
 
     with pytest.raises(ConfigError, match=r"no column of that name.*model.conditions=\[\]"):
         run("kokoro_finetune", tmp_path / "plain", f"data.path={home / 'hums/metadata.csv'}", f"init_from={base}")
+
+
+def test_a_run_goes_on_when_its_corpus_gains_names_and_speakers(run, home, tmp_path):
+    before = table(run("kokoro_finetune", tmp_path / "run", "trainer.max_steps=3"), "emotion_pairs")
+    corpus = with_columns(home / "hums", tmp_path / "list.csv", ["angry"], rename=str.upper)
+    after = table(run("kokoro_finetune", tmp_path / "run", corpus, "data.accept_changes=true"), "emotion_pairs")
+    assert Voice.load(tmp_path / "run").conditions["emotion"] == ["neutral", "happy", "sad", "angry"]
+    assert torch.equal(after[:3, :2].any(2), before.any(2))
+    assert after[3].any(1).tolist() == [False, False, True, True]
+
+
+class MoodyHummer(Hummer):
+    """With `MoodyObjective`, a family of one's own that has conditions. It takes only public names."""
+
+    def __init__(self, speaker_count, channels, conditions=None, **options):
+        super().__init__(speaker_count=speaker_count, channels=channels, **options)
+        self.speakers = SpeakerTable(speaker_count, channels, conditions)
+
+    def synthesize(self, tokens, speaker, *, speed=1.0, offset=0.0):
+        return self.decoder(self.symbols(tokens) + self.speakers(tokens.new_tensor([speaker]), offset)).flatten()
+
+
+class MoodyObjective(HummerObjective):
+    def losses(self, batch, context, criticised):
+        table, losses = self.model.speakers, super().losses(batch, context, criticised)
+        levels = self.model.decoder(table(batch.speakers, table.offsets(batch.speakers, batch.extras))).std(1)
+        error = (levels - batch.waves.std(1)).abs().sum() / context.totals.clips
+        return Losses({**losses.groups, "generator": {**losses.groups["generator"], "level": error}})
+
+
+def test_a_family_of_ones_own_takes_conditions(spoken_corpus, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "mine", sys.modules[__name__])
+    overrides = ["model._target_=mine.MoodyHummer", "objective._target_=mine.MoodyObjective", *NO_JUDGES]
+    overrides += ["+model.conditions=[emotion]", with_columns(spoken_corpus, tmp_path / "list.csv"), "data.workers=0"]
+    folder = train(load_config("toy", [*overrides, f"run_dir={tmp_path / 'run'}", "trainer.max_steps=3"], TOY))
+    voice = Voice.load(folder, allow=["mine.MoodyHummer"])
+    assert not np.array_equal(voice.synthesize(TEXT, "1", emotion="sad"), voice.synthesize(TEXT, "1"))
 
 
 def test_the_names_of_extras_keep_their_ids_too(run, spoken_corpus, tmp_path):
