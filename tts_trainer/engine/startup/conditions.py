@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tts_trainer.build import TARGET, import_class, takes_key
+from tts_trainer.build import TARGET, parameters_of, takes_key
 from tts_trainer.config.recipes import ROOT, read_yaml
 from tts_trainer.config.settings import TrainConfig
 from tts_trainer.contract import LANGUAGE, SPEAKER_EMBEDDING, SpeechModel
@@ -18,7 +18,7 @@ from tts_trainer.errors import ConfigError
 from tts_trainer.evaluation.scoring import read_reference
 from tts_trainer.evaluation.speakers import SpeakerEncoder
 from tts_trainer.nn.conditions import Conditions, SpeakerTable
-from tts_trainer.voice_files import VoiceDescription
+from tts_trainer.voice_files import VoiceDescription, model_class
 
 logger = logging.getLogger(__name__)
 CLIPS_FOR_A_MEAN = 16  # of each speaker
@@ -31,9 +31,15 @@ def asked_columns(model: Mapping[str, Any]) -> tuple[str, ...]:
         raise ConfigError(f"model.conditions must list columns with one-word names, such as [emotion], not {names}.")
     if taken := set(names) & set(read_yaml(ROOT / "conf" / "verbs" / "synthesize.yaml")) - {LANGUAGE}:
         raise ConfigError(f"model.conditions has {min(taken)!r}, which is a key of `synthesize`. Rename the column.")
-    if names and not takes_key(import_class(str(model.get(TARGET))), "conditions"):
-        raise ConfigError(f"model.conditions needs a class with that argument, and {model[TARGET]} has none.")
+    if names and not _takes_conditions(model):
+        raise ConfigError(f"model.conditions needs {model[TARGET]} to take `conditions`, and its synthesis `offset`.")
     return tuple(name for name in dict.fromkeys(names) if name != LANGUAGE)
+
+
+def _takes_conditions(model: Mapping[str, Any]) -> bool:
+    kind = model_class(model)
+    options = parameters_of(kind, "synthesize") | parameters_of(kind, "synthesize_passage")
+    return takes_key(kind, "conditions") and "offset" in options
 
 
 def settled_conditions(config: TrainConfig, corpus: Corpus, base: VoiceDescription | None, resumes: bool) -> Conditions:
@@ -41,9 +47,7 @@ def settled_conditions(config: TrainConfig, corpus: Corpus, base: VoiceDescripti
     kept = base.conditions if base and base.family == config.family else {}
     read = list(corpus.limits.conditions)
     by_default = config.model.get("conditions", []) != [] and not resumes and LANGUAGE not in config.data.extras
-    if LANGUAGE in kept or (
-        by_default and LANGUAGE in corpus.labels and takes_key(import_class(config.model[TARGET]), "conditions")
-    ):
+    if LANGUAGE in kept or (by_default and LANGUAGE in corpus.labels and _takes_conditions(config.model)):
         read.append(LANGUAGE)
     conditions, first = dict(kept), corpus.train.batch([0]).extras if read else {}
     for name in read:
