@@ -68,6 +68,7 @@ def test_without_its_package_the_published_weights_are_fetched_once(tmp_path, mo
         monkeypatch.setenv(name, str(value))
 
     def publish(contents):
+        speakers._fetched_weights.cache_clear()
         with zipfile.ZipFile(tmp_path / "Resemblyzer-0.1.4-py3-none-any.whl", "w") as wheel:
             wheel.writestr("resemblyzer/pretrained.pt", contents)
             wheel.writestr("Resemblyzer-0.1.4.dist-info/WHEEL", "Wheel-Version: 1.0\n")

@@ -18,7 +18,7 @@ from tests.audio.media import chords
 from tests.preparing.sittings import FIRST, RATE, SECOND, record, rows_of, spoken, texts_of, write_rows
 from tests.support import NO_JUDGES, command
 from tts_trainer.data.manifests.corrections import Cut
-from tts_trainer.evaluation import strangers
+from tts_trainer.evaluation import speakers
 from tts_trainer.preparing import voices
 from tts_trainer.preparing.hearing import Heard
 from tts_trainer.preparing.parts import Part, parts_as_heard, parts_of_text
@@ -143,7 +143,8 @@ def test_without_the_encoder_s_weights_a_command_tries_once_and_goes_on(verb, mo
     monkeypatch.setitem(sys.modules, "resemblyzer", None)
     monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
     monkeypatch.setenv("TTS_TRAINER_CACHE", str(site / "cache"))
-    request.addfinalizer(strangers.unloadable.clear)
+    speakers._fetched_weights.cache_clear()
+    request.addfinalizer(speakers._fetched_weights.cache_clear)
     converse("talk", [0] * 12)
     if verb == "prepare":
         assert prepare() == ["speaker"] * 12
@@ -155,7 +156,7 @@ def test_without_the_encoder_s_weights_a_command_tries_once_and_goes_on(verb, mo
             keys += ["scoring.share=null"]
         assert command(verb, "recipe=vits_ms", "size=tiny", "data.path=corpus", "text.frontend=characters", *keys) == 0
     said = " ".join("".join(capfd.readouterr()).split())
-    assert (Path("tries").read_text(), said.count("cannot be loaded")) == ("tried\n", 1)
+    assert (Path("tries").read_text(), said.count("Voices are not told apart")) == ("tried\n", 1)
     assert verb != "train" or "Training goes on, and until the voice is scored" in said
 
 

@@ -14,7 +14,7 @@ from tts_trainer.data.check.findings import Finding, quote
 from tts_trainer.data.check.survey import Survey
 from tts_trainer.data.record import clip_name
 from tts_trainer.errors import UserError
-from tts_trainer.evaluation.speakers import RESEMBLYZER, SAMPLE_RATE, SpeakerEncoder
+from tts_trainer.evaluation.speakers import RESEMBLYZER, SAMPLE_RATE, SpeakerEncoder, unit
 
 logger = logging.getLogger(__name__)
 
@@ -30,40 +30,26 @@ _WINDOW_LIKENESS = 0.77  # the usual cosine between two windows of one voice
 _MOST_SEEDS, _FEWEST_WINDOWS = 16, 5
 _SAMPLED_SPEAKERS, _SAMPLED_CLIPS, _FEWEST_SAMPLED = 10, 100, 10
 
-unloadable: set[str] = set()  # encoders that have been warned of, and that a run's scoring need not wait for again
-
 
 def load_encoder(name: str | None, device: torch.device | str = "cpu") -> SpeakerEncoder | None:
     """Returns None, with a warning, if it cannot be loaded: the command goes on without it."""
-    if not name:
-        return None
-    unloadable.discard(name)
     try:
-        return SpeakerEncoder(name, device)
+        return SpeakerEncoder(name, device) if name else None
     except UserError as error:
-        unloadable.add(name)
-        logger.warning("Voices are not told apart, and likeness is not measured. %s", error)
+        logger.warning("Voices are not told apart. %s", error)
         return None
 
 
 def find_second_voices(survey: Survey, encoder_name: str | None) -> None:
     """Warns of a speaker who is several people. It hears a sample of the clips of the speakers who have the most."""
-    rate, by_speaker = survey.cache.sample_rate, defaultdict[str, list[Utterance]](list)
-    for utterance in survey.utterances:
-        if utterance.facts.spoken_samples >= WINDOW_SECONDS * rate:
-            by_speaker[utterance.speaker].append(utterance)
-    compared = sorted((own for own in by_speaker.values() if len(own) >= _FEWEST_SAMPLED), key=len, reverse=True)
+    compared, size = _by_speaker(survey, WINDOW_SECONDS, _FEWEST_SAMPLED), round(WINDOW_SECONDS * SAMPLE_RATE)
     if not (compared and encoder_name and (encoder := load_encoder(RESEMBLYZER))):
         return
-    for own in compared[:_SAMPLED_SPEAKERS]:
+    for own in sorted(compared, key=len, reverse=True)[:_SAMPLED_SPEAKERS]:
         sample = [own[index] for index in np.linspace(0, len(own) - 1, min(len(own), _SAMPLED_CLIPS)).astype(int)]
-        windows, names, size = [], [], round(WINDOW_SECONDS * SAMPLE_RATE)
-        for utterance in sample:
-            assert utterance.row.audio
-            wave = survey.cache.load(utterance.facts.trimmed(0, rate).entry, utterance.row.audio)
-            wave = soxr.resample(wave, rate, SAMPLE_RATE)
-            windows.append(np.resize(wave[max(0, len(wave) - size) // 2 :], size))
-            names.append(clip_name(utterance.row.audio))
+        waves = (soxr.resample(_speech(survey, one), survey.cache.sample_rate, SAMPLE_RATE) for one in sample)
+        windows = [np.resize(wave[max(0, len(wave) - size) // 2 :], size) for wave in waves]
+        names = [clip_name(one.row.audio) for one in sample if one.row.audio]
         voices, centres = find_voices(vectors := encoder.embed_windows(np.stack(windows)))
         if len(centres) > 1:
             typical = (vectors @ centres.T).argmax(axis=0)
@@ -74,20 +60,11 @@ def find_second_voices(survey: Survey, encoder_name: str | None) -> None:
 
 def find_strangers(survey: Survey, embed: Callable[[np.ndarray, int], np.ndarray]) -> None:
     """Puts a finding for each suspect clip at the head of the findings, the worst first."""
-    rate, by_speaker = survey.cache.sample_rate, defaultdict[str, list[Utterance]](list)
-    for utterance in survey.utterances:
-        if utterance.facts.spoken_samples >= SHORTEST_SECONDS * rate:
-            by_speaker[utterance.speaker].append(utterance)
-    compared = [utterance for own in by_speaker.values() if len(own) >= FEWEST_CLIPS for utterance in own]
-    embeddings = defaultdict[str, list[np.ndarray]](list)
-    for utterance in track(compared, "Comparing the voices"):
-        assert utterance.row.audio
-        wave = survey.cache.load(utterance.facts.trimmed(0, rate).entry, utterance.row.audio)
-        embeddings[utterance.speaker].append(embed(wave, rate))
-
-    suspects = []
-    for speaker, vectors in embeddings.items():
-        own, likeness = by_speaker[speaker], likeness_to_the_rest(np.stack(vectors))
+    rate, groups, suspects = survey.cache.sample_rate, _by_speaker(survey, SHORTEST_SECONDS, FEWEST_CLIPS), []
+    compared = [utterance for own in groups for utterance in own]
+    vectors = iter([embed(_speech(survey, one), rate) for one in track(compared, "Comparing the voices")])
+    for own in groups:
+        speaker, likeness = own[0].speaker, _likeness_to_the_rest(np.stack([next(vectors) for _ in own]))
         seconds = np.array([utterance.facts.spoken_samples / rate for utterance in own])
         distances = (1 - likeness) * np.sqrt(np.minimum(seconds, _STEADY_SECONDS))
         ratios, usual = distances / max(float(np.median(distances)), 1e-6), np.median(likeness)
@@ -101,12 +78,25 @@ def find_strangers(survey: Survey, embed: Callable[[np.ndarray, int], np.ndarray
         survey.findings.general("voice_not_compared", f"{left:,} clips have {why}.")
 
 
-def likeness_to_the_rest(vectors: np.ndarray) -> np.ndarray:
+def _by_speaker(survey: Survey, shortest_seconds: float, fewest: int) -> list[list[Utterance]]:
+    """Returns the clips that are long enough to compare, of each speaker who has enough of them."""
+    groups = defaultdict(list)
+    for utterance in survey.utterances:
+        if utterance.facts.spoken_samples >= shortest_seconds * survey.cache.sample_rate:
+            groups[utterance.speaker].append(utterance)
+    return [own for own in groups.values() if len(own) >= fewest]
+
+
+def _speech(survey: Survey, utterance: Utterance) -> np.ndarray:
+    assert utterance.row.audio
+    return survey.cache.load(utterance.facts.trimmed(0, survey.cache.sample_rate).entry, utterance.row.audio)
+
+
+def _likeness_to_the_rest(vectors: np.ndarray) -> np.ndarray:
     """Returns each unit vector's cosine to the mean of the more typical half, without itself."""
     typical = np.ones(len(vectors), bool)
     for _ in range(3):
-        others = vectors[typical].sum(axis=0) - vectors * typical[:, None]
-        likeness = (vectors * others).sum(axis=1) / np.maximum(np.linalg.norm(others, axis=1), 1e-30)
+        likeness = (vectors * unit(vectors[typical].sum(axis=0) - vectors * typical[:, None])).sum(axis=1)
         typical = likeness >= np.median(likeness)
     return np.asarray(likeness)
 
@@ -141,7 +131,3 @@ def find_voices(vectors: np.ndarray, count: int | None = None) -> tuple[np.ndarr
         else:
             break
     return members.argmax(axis=0), centres
-
-
-def unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.linalg.norm(vectors, axis=-1, keepdims=True).clip(1e-30)

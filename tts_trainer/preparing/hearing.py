@@ -1,7 +1,6 @@
 """What the recogniser hears in each phrase of a stretch of speech."""
 
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from itertools import accumulate, pairwise
 from typing import Any
@@ -9,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn.functional import normalize
 
 from tts_trainer.errors import UserError
 from tts_trainer.evaluation.recognizer import MARGIN_SECONDS, Recognizer
@@ -85,13 +85,12 @@ class Listener(Recognizer):
         tokenizer, encoded = self._pipeline.tokenizer, self._encode(wave)
         decoding = self._options(len(wave) / self.rate, language)["generate_kwargs"]
         tokens = self._model.generate(encoder_outputs=encoded, return_dict_in_generate=True, **decoding).sequences[0]
-        with _cross_attention(self._model) as heads:
-            logits = self._model(encoder_outputs=encoded, decoder_input_ids=tokens[None, :-1], use_cache=False).logits
+        logits, heads = self._attend(encoded, tokens)
         written = tokens[1:] < tokenizer.eos_token_id  # row i of the logits and of the attention led to token i + 1
         ids = tokens[1:][written].tolist()
-        chances = logits[0].float().softmax(-1).gather(1, tokens[1:, None])[written, 0].cpu().numpy()
+        chances = logits.float().softmax(-1).gather(1, tokens[1:, None])[written, 0].cpu().numpy()
         frames = round(len(wave) / self.rate / ENCODER_FRAME_SECONDS)
-        attention = torch.stack(heads)[:, written, :frames].float().softmax(-1).mean(0).cpu().numpy()
+        attention = normalize(heads[:, written, :frames], p=1, dim=-1, eps=1e-30).mean(0).cpu().numpy()
 
         times = (np.arange(attention.shape[1])[:, None] + 0.5) * ENCODER_FRAME_SECONDS
         shares = attention @ ((times >= spans[:, 0] - 0.06) & (times < spans[:, 1]))
@@ -106,6 +105,16 @@ class Listener(Recognizer):
             np.array([shares[part].mean(0) for part in own]).reshape(len(words), len(spans)),
             np.array([chances[part].min() for part in own]),
         )
+
+    def _attend(self, encoded: Any, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        """Returns the logits, and [heads, tokens, frames] for the heads that follow the audio in time."""
+        model = self._model
+        model.set_attn_implementation("eager")  # the faster kind does not give its weights
+        output = model(encoder_outputs=encoded, decoder_input_ids=tokens[None, :-1], output_attentions=True)
+        model.set_attn_implementation("sdpa")
+        layers, chosen = output.cross_attentions, getattr(model.generation_config, "alignment_heads", None)
+        listed = [layers[layer][0, head] for layer, head in chosen or ()]
+        return output.logits[0], torch.stack(listed) if listed else torch.cat(layers[len(layers) // 2 :], 1)[0]
 
     def _by_frames(self, wave: np.ndarray, spans: np.ndarray, language: str) -> tuple[list[Word], np.ndarray, Any]:
         chunks = self._pipeline(wave, return_timestamps="word")["chunks"]
@@ -138,24 +147,3 @@ def _deal_out(words: Sequence[Word], shares: np.ndarray) -> list[int]:
         best, choices = options.max(1), [options.argmax(1), *choices]
     firsts = accumulate(choices, lambda last, choice: int(choice[last]), initial=len(words))
     return [0, *reversed(list(firsts))]
-
-
-@contextmanager
-def _cross_attention(model: Any) -> Iterator[list[Tensor]]:
-    """Gathers [tokens, frames], before the softmax, from each head that follows the audio in time."""
-    layers, count = model.get_decoder().layers, model.config.decoder_attention_heads
-    upper = [(layer, head) for layer in range(len(layers) // 2, len(layers)) for head in range(count)]
-    wanted = getattr(model.generation_config, "alignment_heads", None) or upper
-    gathered: list[Tensor] = []
-
-    def gather(attention: Any, arguments: tuple[Tensor, ...], named: dict[str, Tensor]) -> None:
-        states = arguments[0] if arguments else named["hidden_states"]
-        queries = attention.q_proj(states[0]).unflatten(1, (count, -1))
-        keys = attention.k_proj(named["key_value_states"][0]).unflatten(1, (count, -1))
-        heads = (head for layer, head in wanted if layers[layer].encoder_attn is attention)
-        gathered.extend(queries[:, head] @ keys[:, head].T * attention.scaling for head in heads)
-
-    with ExitStack() as stack:
-        for layer in {layer for layer, _ in wanted}:
-            stack.enter_context(layers[layer].encoder_attn.register_forward_pre_hook(gather, with_kwargs=True))
-        yield gathered

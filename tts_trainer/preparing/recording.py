@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import astuple, dataclass, replace
+from functools import partial
 from itertools import islice
 from math import ceil
 from pathlib import Path
@@ -73,9 +74,11 @@ class Preparation:
         for part in (part for part in parts if _is_within(part.phrase, music)):
             part.left_out = "Music plays behind it. keep_music=true keeps such speech."
         voices, labels = Voices([0] * len(phrases), []), {cue.speaker for cue in cues}
-        if self.settings.speaker_count != 1 and ("" in labels or len(labels) < 2):
+        if self.settings.speaker_count != 1 and ("" in labels or len(labels) < 2) and (encoder := self.encoder()):
             clear = [phrase for phrase in phrases if not _is_within(phrase, music)]
-            voices = tell_voices(phrases, clear, activity[1], self._embed, self.settings.speaker_count)
+            voices = tell_voices(
+                phrases, clear, activity[1], partial(self._embed, encoder), self.settings.speaker_count
+            )
         give_speakers(parts, phrases, voices.of_phrases)
         end_turns(parts, activity[1])
 
@@ -119,12 +122,10 @@ class Preparation:
                 np.save(file, shares)
         return find_music(np.load(path))
 
-    def _embed(self, spans: Sequence[Span], seconds: float) -> np.ndarray | None:
+    def _embed(self, encoder: SpeakerEncoder, spans: Sequence[Span], seconds: float) -> np.ndarray:
         """Returns an embedding for each span. One that is shorter than `seconds` is repeated."""
         path = self.folder / f"voices_{short_digest(np.round([*spans, (seconds, 0)], 3).tobytes())}.npy"
         if not path.exists():
-            if not (encoder := self.encoder()):
-                return None
             waves = self._read("Telling the speakers apart", spans, SAMPLE_RATE)
             filled = (np.resize(wave, round(seconds * SAMPLE_RATE)) for wave in waves)
             batches = iter(lambda: list(islice(filled, WINDOWS_IN_A_BATCH)), [])

@@ -13,7 +13,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tts_trainer.evaluation.strangers import WINDOW_SECONDS, find_voices, unit
+from tts_trainer.evaluation.speakers import unit
+from tts_trainer.evaluation.strangers import WINDOW_SECONDS, find_voices
 from tts_trainer.preparing.parts import TWO_SPEAKERS, Part
 from tts_trainer.preparing.pauses import FRAME_SECONDS, Phrase, Span
 
@@ -30,7 +31,7 @@ MUSICAL_SHARE, FULLEST_SHARE = (
 )  # of a step's frames with a held note: more is a sign of music, up to the second
 MUSIC_COST, MUSIC_MARGIN = 0.8, 0.32  # in such shares. The margin adds about 3 s to each end of the music
 
-Embed = Callable[[Sequence[Span], float], np.ndarray | None]  # None without the encoder
+Embed = Callable[[Sequence[Span], float], np.ndarray]
 
 
 class Voices(NamedTuple):
@@ -44,18 +45,15 @@ def tell_voices(
     """The voices are learnt from the `clear` phrases. `power` is each frame's, and `count` that of the speakers."""
     spans = [(phrase.start, phrase.end) for phrase in clear if phrase.end - phrase.start >= SHORTEST_CLUSTERED]
     windows = [window for span in spans for window in _windows(span, WINDOW_SECONDS, WINDOW_SECONDS)]
-    if not windows or (vectors := embed(windows, WINDOW_SECONDS)) is None:
-        return Voices([0] * len(phrases), [])
-    voices, centres = find_voices(vectors, count)
-    if len(centres) == 1:
+    voices, centres = find_voices(embed(windows, WINDOW_SECONDS), count) if windows else (np.zeros(0), np.zeros(0))
+    if len(centres) < 2:
         return Voices([0] * len(phrases), centres.tolist())
 
     pieces = [(index, piece) for index, phrase in enumerate(phrases) for piece in _pieces(phrase, power)]
     groups = [(index, piece, _windows(piece, SHORT_WINDOW, SHORT_STRIDE)) for index, piece in pieces]
     owners = np.array([index for index, _, own in groups for _ in own])
     seconds = np.array([(end - start) / len(own) for _, (start, end), own in groups for _ in own])
-    if (vectors := embed([window for _, _, own in groups for window in own], SHORT_WINDOW)) is None:
-        return Voices([0] * len(phrases), [])
+    vectors = embed([window for _, _, own in groups for window in own], SHORT_WINDOW)
     costs = np.where(np.diff(owners), TURN_COST, TURN_WITHIN_PHRASE_COST)
     middles = [sum(window) / 2 for _, _, own in groups for window in own]
     voices = voices[np.interp(middles, np.mean(windows, axis=1), np.arange(len(windows))).round().astype(int)]

@@ -19,7 +19,6 @@ from tts_trainer.engine.state.allowance import FEWEST_ROUNDS, LEAST_SECONDS, REC
 from tts_trainer.engine.state.run import Run
 from tts_trainer.evaluation.judges import Judges
 from tts_trainer.evaluation.ratings import Rating, figures_of, in_words
-from tts_trainer.evaluation.strangers import unloadable
 
 logger = logging.getLogger(__name__)
 T = TypeVar("T")
@@ -132,10 +131,8 @@ class VoiceScorer:
             logger.info(WITHOUT_ERRORS)
             recognizer = None
         language = run.corpus.tokenizer.language
-        encoder = None if config.speaker_encoder in unloadable else config.speaker_encoder
-        unloadable.clear()
         with working_on("loading the models that score speech, which the first time means downloading them"):
-            loading = in_background(lambda: Judges(recognizer, config.naturalness, encoder, language))
+            loading = in_background(lambda: Judges(recognizer, config.naturalness, config.speaker_encoder, language))
             while not wait([loading], 0.5).done:  # it may outlast the limit on a stall
                 self._tick()
         judges = loading.result()
