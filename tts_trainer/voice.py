@@ -244,6 +244,8 @@ class Voice:
     def offset(self, speaker_id: int, /, strength: float = 1.0, **conditions: Any) -> Offset:
         """Returns the `offset` that the model's own methods take, for such conditions as emotion="happy"."""
         _require_within("strength", strength, 0, STRONGEST)
+        if unknown := [name for name in conditions if name not in self.conditions]:
+            raise UserError(f"This voice has no condition {unknown[0]!r}. {suggest(unknown[0], self.conditions)}")
         if (table := SpeakerTable.find(self.model)) is None:
             return 0.0
         values = {name: self._condition(name, value).to(table.weight.device) for name, value in conditions.items()}
@@ -278,10 +280,10 @@ class Voice:
         """Returns the options that the model takes, and those of `offset`."""
         options = {name: value for name, value in {**self.description.synthesis, **given}.items() if value is not None}
         chosen = {name: options.pop(name) for name in self.conditions if name in options}
-        if chosen and "strength" in options:
+        if "strength" in options and "strength" not in synthesis_options(type(self.model)):
+            if not chosen:
+                raise UserError(f"strength scales a condition, and none is given. {suggest('', self.conditions)}")
             chosen["strength"] = options.pop("strength")
-        elif self.conditions and "strength" in options:
-            raise UserError(f"strength scales a condition, so give one too: {', '.join(self.conditions)}.")
         if "reference" in options and SPEAKER_EMBEDDING in self.conditions:
             chosen[SPEAKER_EMBEDDING] = SpeakerEncoder().embed(self._wave(options.pop("reference")), self.sample_rate)
         options = check_options(self.model, options, also=self.conditions)
@@ -345,7 +347,7 @@ def _gives_durations(kind: type[SpeechModel]) -> bool:
 
 
 def _require_within(name: str, value: float, least: float, most: float) -> None:
-    if not least <= value <= most:
+    if isinstance(value, str) or not least <= value <= most:
         raise UserError(f"{name} must lie between {least} and {most}, not {value}.")
 
 

@@ -31,7 +31,7 @@ class Variant(NamedTuple):
     """A speaker with one name of each condition."""
 
     speaker: str
-    conditions: dict[str, str]
+    conditions: dict[str, Any]
 
 
 @dataclass(frozen=True)

@@ -227,9 +227,10 @@ def test_the_command_takes_a_condition_as_a_key_and_the_samples_have_each_name(r
         ("emoton=sad", "Did you mean 'emotion'"),
         ("speeed=2", "Did you mean 'speed'"),
         ("strength=2", "strength scales a condition"),
+        ("emotion=sad strength=much", "strength must lie between"),
         ("mood=[1,2,3]", "mood takes 2 number(s)"),
     ]:
-        assert command(*common, mistake, f"out={tmp_path / 'c.wav'}") != 0
+        assert command(*common, *mistake.split(), f"out={tmp_path / 'c.wav'}") != 0
         assert message in "".join(capsys.readouterr())
 
 
