@@ -28,7 +28,7 @@ from tts_trainer.engine.step.building import build_stepper
 from tts_trainer.engine.step.optim import GroupOptimizer, Timeline
 from tts_trainer.engine.step.replicas import Replicas
 
-ALIGN_ONE_CLIP = "tts_trainer.models.styletts2.aligner._align_alone"  # too slow for 13,100 clips on `meta`
+ALIGN_ONE_CLIP = "tts_trainer.models.styletts2.aligner.find_durations"  # too slow for 13,100 clips on `meta`
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ def count(case: Case, overrides: Sequence[str], precision: str, steps: int, shap
             tallies.append(tally)
     most = max(tallies[1:] or tallies, key=lambda tally: tally.by_pass.total())
     passes, ljspeech = objective.passes(case.phase, 1), MadeUpClips.like_ljspeech(limits, case.blanks)
-    with patch(ALIGN_ONE_CLIP, lambda model, aligner, batch, item, tokens: batch.tokens[item, :tokens]):
+    with patch(ALIGN_ONE_CLIP, lambda aligner, features, waves, samples, tokens, lengths: tokens):
         shapes = count_shapes(objective, case.phase, ljspeech, case.shard_seconds, shape_steps)
     return {
         "operations": most.by_pass.total(),

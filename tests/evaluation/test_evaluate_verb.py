@@ -49,7 +49,7 @@ def test_checkpoints_that_sound_alike_share_a_place_beside_the_recordings_and_th
     scores = json.loads(report.read_text())
     assert {row["voice"][-6]: row["place"] for row in scores["checkpoints"]} == {"2": 1, "1": 2, "3": 2}
     assert scores["base"]["voice"] == str(tuned / "base")
-    assert scores["overall"]["base_naturalness"] == scores["base"]["naturalness"] < scores["overall"]["naturalness"]
+    assert scores["base"]["naturalness"] < scores["overall"]["naturalness"]
     assert 0 < scores["overall"]["recordings_naturalness_margin"] < 1
     assert scores["overall"]["word_error_rate"] == scores["overall"]["recordings_word_error_rate"] > 0.9
     assert {name: row["clips"] for name, row in scores["speakers"].items()} == {"1": 7, "2": 7, "3": 7}

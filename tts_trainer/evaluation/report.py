@@ -146,10 +146,9 @@ def write_reports(
 ) -> Path:
     """Write FILE.json and FILE.html, and return the page's path."""
     best = ranked[0]
-    of_base = {f"base_{key}": base and base.overall[key] for name in FIGURES for key in (name, name + MARGIN)}
     contents = {
         "voice": best.name,
-        "overall": best.overall | (of_base if base else {}),
+        "overall": best.overall,
         "verdict": verdict(ranked, base).text,
         "speakers": best.speakers,
         "checkpoints": [{"voice": result.name, "place": result.place, **result.overall} for result in ranked],

@@ -3,7 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any
@@ -40,11 +40,11 @@ class Request:
     seed: int
     device: str
     data: DataSettings
-    allow: list[str] = field(default_factory=list)
-    speaker_encoder: str | None = None
-    naturalness: bool = False
-    base: str | None = None
-    conditions: list[str] | None = None
+    allow: list[str]
+    speaker_encoder: str | None
+    naturalness: bool
+    base: str | None
+    conditions: list[str] | None
 
     def __post_init__(self) -> None:
         if self.max_clips < 1:

@@ -42,8 +42,9 @@ def speak_list(voice: Voice, data: TextList, out: Output, options: Mapping[str, 
     clips = dict(zip(file_stems([row.audio for row in rows if row.audio]), rows, strict=True))
     given = {key: value for key, value in options.items() if value is not None}
     requests = {name: _own_options(row, voice) | given for name, row in clips.items()}
-    for request in {str(request | {"text": ""}): request for request in requests.values()}.values():
-        voice.stream(**request | {"text": "a"})  # refuses a wrong speaker or option, and does not speak yet
+    trials: list[dict[str, Any]] = [request | {"text": "a"} for request in requests.values()]
+    for trial in {str(trial): trial for trial in trials}.values():
+        voice.stream(**trial)  # refuses a wrong speaker or option, and does not speak yet
     files = {key: digest_of(full_path(given[key]).read_bytes()) for key in ("reference", "lexicon") if key in given}
     recorded = {name: request | files for name, request in requests.items()}
     own = threading.local()

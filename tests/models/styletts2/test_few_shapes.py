@@ -70,7 +70,7 @@ def test_a_length_class_has_at_most_two_shapes(objective, phase):
 def test_cached_durations_give_the_losses_of_the_aligner_itself(objective, original, aligned, phase):
     objective.sampling = replace(objective.sampling, soft_alignment_share=0)
     uncached = copy.deepcopy(original)
-    uncached.sampling, uncached._alignments = objective.sampling, None
+    uncached.sampling, uncached.cache_alignments = objective.sampling, False
     for _ in range(2):
         torch.testing.assert_close(terms(objective, phase, batch_of()), terms(uncached, phase, batch_of()))
     assert aligned == [1, 1]

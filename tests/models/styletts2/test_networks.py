@@ -194,7 +194,6 @@ def test_ctc_equals_torchs_with_repeats_padding_and_a_clip_that_is_too_fast():
     )
     torch.testing.assert_close(ours, expected)
     torch.testing.assert_close(torch.autograd.grad(ours, logits), torch.autograd.grad(expected, logits))
-    assert losses.ctc_loss(logits, tokens, frames.tolist(), counts.tolist()) == ours
 
 
 def test_pitch_passes_through_no_product_that_a_gpu_would_round(model):

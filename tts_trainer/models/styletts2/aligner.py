@@ -6,7 +6,7 @@ Departure: the original corrupts a tenth of the tokens in evaluation too, which 
 import hashlib
 import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from einops import rearrange
@@ -165,42 +165,30 @@ class Aligner(nn.Module):
         return Recognition(self.ctc_head(memory), self.token_head(torch.stack(outputs, 1)), torch.cat(attention, 1))
 
 
-class AlignmentCache:
-    """Caches the durations that a frozen aligner gives each clip. Clear it whenever the aligner's weights change.
+def find_durations(
+    aligner: Aligner, features: MelFeatures, waves: Tensor, samples: Tensor, tokens: Tensor, token_lengths: Tensor
+) -> Tensor:
+    """Returns the frames of each token [batch, tokens], in `waves` whose lengths are `samples`."""
+    frames = samples // (2 * features.stft.hop_length)
+    attention = aligner(masked_mel(features(waves), frames), frames, tokens).attention
+    return Alignment.from_attention(attention, frames, token_lengths).durations
+
+
+@torch.no_grad()
+def cached_durations(cache: dict[Any, Tensor], aligner: Aligner, features: MelFeatures, batch: Batch) -> Tensor:
+    """Returns a frozen aligner's durations [batch, tokens]. Clear the `cache` whenever its weights change.
 
     Each clip is aligned alone, so a hit equals a miss bit for bit, whichever shard the clip first came in. Entries stay
     on the device, so that a miss waits for nothing.
     """
-
-    def __init__(self) -> None:
-        self._durations: dict[tuple[torch.device, bytes], Tensor] = {}
-
-    def clear(self) -> None:
-        self._durations.clear()
-
-    @torch.no_grad()
-    def durations(self, aligner: Aligner, features: MelFeatures, batch: Batch) -> Tensor:
-        """Returns the frames of each token [batch, tokens]."""
-        rows = []
-        for item, count in enumerate(batch.host.token_lengths.tolist()):
-            key = batch.waves.device, _digest(batch.host, item, count)
-            if key not in self._durations:
-                self._durations[key] = _align_alone(aligner, features, batch, item, count)
-            rows.append(self._durations[key])
-        padded = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True)
-        return F.pad(padded, (0, batch.tokens.shape[1] - padded.shape[1]))
-
-
-def _digest(host: Batch, item: int, tokens: int) -> bytes:
-    """Hashes all that the aligner is given. The padding counts, since its norms do not mask it."""
-    digest = hashlib.sha1(usedforsecurity=False)
-    for values in host.waves[item], host.sample_lengths[item], host.tokens[item, :tokens]:
-        digest.update(values.numpy().tobytes())
-    return digest.digest()
-
-
-def _align_alone(aligner: Aligner, features: MelFeatures, batch: Batch, item: int, tokens: int) -> Tensor:
-    frames = batch.sample_lengths[item, None] // (2 * features.stft.hop_length)
-    mel = masked_mel(features(batch.waves[item, None]), frames)
-    attention = aligner(mel, frames, batch.tokens[item, None, :tokens]).attention
-    return Alignment.from_attention(attention, frames, batch.token_lengths[item, None]).durations[0]
+    durations = torch.zeros_like(batch.tokens)
+    for item, count in enumerate(batch.host.token_lengths.tolist()):
+        here, host = (
+            (own.waves[item, None], own.sample_lengths[item, None], own.tokens[item, None, :count])
+            for own in (batch, batch.host)
+        )
+        given = b"".join(values.numpy().tobytes() for values in host)  # the padding too: the norms do not mask it
+        if (key := (batch.waves.device, hashlib.sha1(given, usedforsecurity=False).digest())) not in cache:
+            cache[key] = find_durations(aligner, features, *here, batch.token_lengths[item, None])[0]
+        durations[item, :count] = cache[key]
+    return durations

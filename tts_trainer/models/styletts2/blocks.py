@@ -174,8 +174,7 @@ class SnakeUnit(nn.Module):
         self.second_conv = weight_norm(same_conv(channels, channels, kernel))
         self.activation = NormThenSnake()
 
-    def forward(self, x: Tensor, style: Tensor | Sequence[Modulation]) -> Tensor:
-        first, second = modulations([self.first_norm, self.second_norm], style) if isinstance(style, Tensor) else style
+    def forward(self, x: Tensor, first: Modulation, second: Modulation) -> Tensor:
         hidden = self.first_conv(self.activation(self.first_norm, self.first_snake, x, first))
         return x + self.second_conv(self.activation(self.second_norm, self.second_snake, hidden, second))
 
@@ -194,9 +193,9 @@ class SnakeBlock(nn.Module):
         each = modulations([norm for unit in units for norm in (unit.first_norm, unit.second_norm)], style)
         for unit, pair in zip(units, zip(each[::2], each[1::2], strict=True), strict=True):
             if self.recompute and torch.is_grad_enabled():
-                x = checkpoint(unit, x, pair, use_reentrant=False, preserve_rng_state=False)
+                x = checkpoint(unit, x, *pair, use_reentrant=False, preserve_rng_state=False)
             else:
-                x = unit(x, pair)
+                x = unit(x, *pair)
         return x
 
 

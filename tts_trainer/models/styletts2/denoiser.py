@@ -28,25 +28,20 @@ class Condition(NamedTuple):
     modulations: Sequence[Sequence[Modulation]] = ()  # of each block's norms, once `Denoiser.prepare` has found them
 
 
-class PlainNorm(nn.LayerNorm):
-    def forward(self, x: Tensor, reference: None = None) -> Tensor:
-        return super().forward(x)
-
-
 class DenoiserBlock(nn.Module):
     def __init__(self, width: int, heads: int, head_width: int, reference_width: int | None) -> None:
         super().__init__()
         self.heads = heads
         self.query_norm, self.key_value_norm = (
-            AdaptiveLayerNorm(width, reference_width) if reference_width else PlainNorm(width) for _ in range(2)
+            AdaptiveLayerNorm(width, reference_width) if reference_width else nn.LayerNorm(width) for _ in range(2)
         )
         self.query = nn.Linear(width, heads * head_width, bias=False)
         self.key_value = nn.Linear(width, 2 * heads * head_width, bias=False)
         self.mix = nn.Linear(heads * head_width, width)
         self.feed_forward = nn.Sequential(nn.Linear(width, 2 * width), nn.GELU(), nn.Linear(2 * width, width))
 
-    def forward(self, x: Tensor, mask: Tensor, reference: Tensor | Sequence[Modulation] | None) -> Tensor:
-        if modulations := self.modulations(reference) if isinstance(reference, Tensor) else reference:
+    def forward(self, x: Tensor, mask: Tensor, modulations: Sequence[Modulation] | None) -> Tensor:
+        if modulations:
             normalised = F.layer_norm(x, [self.query.in_features])
             for_query, for_others = (AdaptiveLayerNorm.modulate(normalised, item) for item in modulations)
         else:

@@ -15,7 +15,6 @@ from tts_trainer.nn.discriminators import ConvDiscriminator, Discriminators, Fea
 from tts_trainer.nn.layers import length_mask
 from tts_trainer.precision import at_least_float32
 
-CTC_BLANK = 0  # the padding symbol, which no text holds between its boundary tokens
 DIAGONAL_SPREAD = 0.2  # as a share of the speech
 RELATIVE_CAP = 0.04
 ATTENTION_FLOOR = 1e-8
@@ -47,13 +46,19 @@ def recognition_loss(logits: Tensor, tokens: Tensor, lengths: Tensor) -> Tensor:
     return _mean_over_tokens(-log_probabilities.gather(2, tokens[:, :, None])[:, :, 0], lengths)
 
 
-def ctc_loss(
-    logits: Tensor, tokens: Tensor, frame_lengths: Tensor | list[int], token_lengths: Tensor | list[int]
-) -> Tensor:
-    """Returns CTC's loss without the boundary tokens. A clip that is too fast for any path contributes zero."""
-    frames, counts = (torch.as_tensor(lengths, device=logits.device) for lengths in (frame_lengths, token_lengths))
-    costs = ctc_costs(at_least_float32(logits).log_softmax(2), tokens[:, 1:-1], frames, counts - 2, CTC_BLANK)
-    return (costs / (counts - 2).clamp(min=1)).mean()
+def ctc_loss(logits: Tensor, tokens: Tensor, frames: Tensor, token_lengths: Tensor) -> Tensor:
+    """Returns CTC's loss (Graves et al. 2006) without the boundary tokens. A clip too fast for any path adds zero.
+
+    torch's own reads the lengths on the host, so a CUDA graph cannot replay it, and its CUDA backward is not
+    deterministic.
+    """
+    targets, counts = tokens[:, 1:-1], token_lengths - 2
+    labels = F.pad(torch.stack([torch.zeros_like(targets), targets], 2).flatten(1), (0, 1))  # padding is the blank
+    emissions = at_least_float32(logits).log_softmax(2).gather(2, labels[:, None].expand(-1, logits.shape[1], -1))
+    likelihoods, occupancy = _forward_backward(emissions.detach(), labels, frames, 2 * counts + 1)
+    # The second term is zero. It carries the gradient, which is each state's occupancy.
+    costs = -likelihoods - (occupancy * (emissions - emissions.detach())).sum((1, 2))
+    return (costs / counts.clamp(min=1)).mean()
 
 
 def diagonal_loss(soft: Tensor, frame_lengths: Tensor, token_lengths: Tensor, edge_frames: float) -> Tensor:
@@ -144,21 +149,6 @@ class PeriodAndResolutionDiscriminators(Discriminators):
         by_period = [PeriodDiscriminator(period, period_channels) for period in periods]
         by_resolution = [ResolutionDiscriminator(Stft(*sizes), resolution_channels) for sizes in resolutions]
         super().__init__([*by_period, *by_resolution])
-
-
-def ctc_costs(
-    log_probabilities: Tensor, targets: Tensor, frame_lengths: Tensor, target_lengths: Tensor, blank: int
-) -> Tensor:
-    """Returns the negative log-likelihoods [batch] of CTC (Graves et al. 2006), and zero where no path exists.
-
-    torch's own CTC reads the lengths on the host, so a CUDA graph cannot replay it, and its CUDA backward is not
-    deterministic. `log_probabilities` is [batch, frames, symbols], and `targets` [batch, tokens].
-    """
-    labels = F.pad(torch.stack([torch.full_like(targets, blank), targets], 2).flatten(1), (0, 1), value=blank)
-    emissions = log_probabilities.gather(2, labels[:, None].expand(-1, log_probabilities.shape[1], -1))
-    likelihoods, occupancy = _forward_backward(emissions.detach(), labels, frame_lengths, 2 * target_lengths + 1)
-    # The second term is zero. It carries the gradient, which is each state's occupancy.
-    return -likelihoods - (occupancy * (emissions - emissions.detach())).sum((1, 2))
 
 
 def _forward_backward(emissions: Tensor, labels: Tensor, frames: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:

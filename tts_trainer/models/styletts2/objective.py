@@ -23,11 +23,11 @@ from torch.nn import functional as F
 from tts_trainer.contract import Batch, Fresh, InputLimits, Losses, Objective, Pass, Phase, ShardContext, Static
 from tts_trainer.errors import ConfigError, suggest
 from tts_trainer.models.styletts2 import losses
-from tts_trainer.models.styletts2.aligner import Aligner, Alignment, AlignmentCache, Recognition
+from tts_trainer.models.styletts2.aligner import Aligner, Alignment, Recognition, cached_durations, find_durations
 from tts_trainer.models.styletts2.blocks import NormThenSnake, recompute_activations
 from tts_trainer.models.styletts2.denoiser import Condition
 from tts_trainer.models.styletts2.diffusion import measure_sigma_data
-from tts_trainer.models.styletts2.features import Stft, masked_mel
+from tts_trainer.models.styletts2.features import Stft
 from tts_trainer.models.styletts2.losses import MelLoss
 from tts_trainer.models.styletts2.model import StyleTts2
 from tts_trainer.models.styletts2.phases import PLANS, SCHEDULED, PartSettings, PhasePlan, schedule, with_rate_at_most
@@ -113,7 +113,7 @@ class StyleTts2Objective(Objective):
         super().__init__(model)
         self.aligner, self.mel_loss, self.discriminators, self.adversary = aligner, mel_loss, discriminators, adversary
         self.sampling, self.weights, self.pretrained_plbert_lr = sampling, weights, pretrained_plbert_lr
-        self._alignments = AlignmentCache() if cache_alignments else None
+        self.cache_alignments, self._alignments = cache_alignments, dict[Any, Tensor]()
         self._entered: str | None = None
         self.register_load_state_dict_post_hook(StyleTts2Objective._clear_alignments)
         recompute_activations(model, recompute)
@@ -281,10 +281,9 @@ class StyleTts2Objective(Objective):
 
     def validate(self, batch: Batch, context: ShardContext) -> Mapping[str, Tensor]:
         """Returns the unweighted losses of all that has been trained so far. From stage 2 on, pitch is predicted."""
-        self._require_length(batch)
-        shard, terms = ShardFeatures.of(batch, self.model), {}
-        recognition = self._recognise(shard)
-        if forward := self._evaluate(shard, recognition, context.rng):
+        shard, recognition, forward = self._evaluate(batch, context.rng)
+        terms: Terms = {}
+        if forward:
             terms = {"mel": forward.terms["mel"], **forward.terms}  # the first ranks the checkpoints
             s, h_bert = forward.styles, forward.bert_embeddings
             if s is not None and h_bert is not None and self.model.stage_reached >= TrainingStage.DIFFUSION:
@@ -294,33 +293,31 @@ class StyleTts2Objective(Objective):
         return {name: len(batch) / context.totals.clips * term for name, term in terms.items()}
 
     def aligned_durations(self, batch: Batch) -> Tensor | None:
-        if not self.aligner.trained:
-            return None
-        frames = batch.sample_lengths // self.model.frame_samples
-        attention = self.aligner(masked_mel(self.model.features(batch.waves), frames), frames, batch.tokens).attention
-        return Alignment.from_attention(attention, frames, batch.token_lengths).durations
+        given = batch.waves, batch.sample_lengths, batch.tokens, batch.token_lengths
+        return find_durations(self.aligner, self.model.features, *given) if self.aligner.trained else None
 
     def pictures(self, batch: Batch, context: ShardContext) -> Mapping[str, Tensor]:
-        self._require_length(batch)
-        shard = ShardFeatures.of(batch, self.model)
-        recognition = self._recognise(shard)
+        shard, recognition, forward = self._evaluate(batch, context.rng)
         soft, hard, _ = Alignment.from_attention(recognition.attention, shard.frame_lengths, batch.token_lengths)
         tokens, frames = int(batch.host.token_lengths[0]), int(batch.host.sample_lengths[0]) // self.model.frame_samples
         pictures = {"alignment": hard[0, :tokens, :frames], "attention": soft[0, :tokens, :frames]}
-        if forward := self._evaluate(shard, recognition, context.rng):
+        if forward:
             pictures["spectrogram/recording"] = self.model.features(forward.real[:1])[0]
             pictures["spectrogram/reconstruction"] = self.model.features(forward.fake[:1])[0]
         return pictures
 
-    def _evaluate(self, shard: ShardFeatures, recognition: Recognition, rng: np.random.Generator) -> Forward | None:
+    def _evaluate(self, batch: Batch, rng: np.random.Generator) -> tuple[ShardFeatures, Recognition, Forward | None]:
         """Runs the latest stage that has been trained, if any, with the hard alignment and against the recording."""
+        self._require_length(batch)
+        shard = ShardFeatures.of(batch, self.model)
+        recognition = self._recognise(shard)
         if self.model.stage_reached == TrainingStage.NONE:
-            return None
+            return shard, recognition, None
         plan = PhasePlan("validation", ("decoder",))
         alignment = Alignment.from_attention(recognition.attention, shard.frame_lengths, shard.batch.token_lengths)
         drawn = draw_windows(self.model, self.sampling, shard.batch, rng, plan) | {"durations": alignment.durations}
         stage = self.second_stage if self.model.stage_reached >= TrainingStage.PROSODY else self.first_stage
-        return stage(shard, drawn, plan)
+        return shard, recognition, stage(shard, drawn, plan)
 
     def limits(self) -> InputLimits:
         model = self.model
@@ -409,9 +406,7 @@ class StyleTts2Objective(Objective):
             if self.discriminators is not None:
                 self.discriminators.reset_parameters()
         self.aligner.trained.fill_(True)
-        if (
-            plan.stage == "stage1" or model.stage_reached < plan.reaches
-        ):  # stage 1 moves the styles that the rest rely on
+        if plan.stage == "stage1" or model.stage_reached < plan.reaches:  # stage 1 moves what the rest relies on
             model.stage_reached.fill_(plan.reaches)
 
     def enter_phase(self, phase: str) -> None:
@@ -432,13 +427,12 @@ class StyleTts2Objective(Objective):
             self.model.diffusion.sigma_data.mul_(1 - SIGMA_DATA_RATE).add_(SIGMA_DATA_RATE * statistics["sigma_data"])
 
     def _cached_durations(self, batch: Batch) -> Draws:
-        if self._alignments is None or self.aligner.training:
+        if not self.cache_alignments or self.aligner.training:
             return {}
-        return {"durations": self._alignments.durations(self.aligner, self.model.features, batch)}
+        return {"durations": cached_durations(self._alignments, self.aligner, self.model.features, batch)}
 
     def _clear_alignments(self, *_: object) -> None:
-        if self._alignments is not None:
-            self._alignments.clear()
+        self._alignments.clear()
 
     def _require_length(self, batch: Batch) -> None:
         shortest = batch.host.sample_lengths.argmin()

@@ -4,6 +4,7 @@ Departures: one clip that is long enough will do, where the original needs two; 
 the generator's forward.
 """
 
+import logging
 import math
 from collections.abc import Callable, Sequence
 from itertools import pairwise
@@ -18,6 +19,7 @@ from torch.nn.utils.parametrizations import weight_norm
 from torchaudio.transforms import Resample
 
 from tts_trainer.audio.spectra import AudioSettings
+from tts_trainer.console import log_levels
 from tts_trainer.contract import Losses, ShardContext
 from tts_trainer.models.styletts2.denoiser import Condition
 from tts_trainer.models.styletts2.model import StyleTts2
@@ -122,24 +124,17 @@ def _untrained() -> Any:
 
 
 def _pretrained(source: str) -> Any:
-    from transformers import AutoModel  # slow to import
-    from transformers.utils import logging as library_logging
+    from transformers import AutoModel, utils  # slow to import
 
-    verbosity, had_bar = library_logging.get_verbosity(), library_logging.is_progress_bar_enabled()
-    library_logging.disable_progress_bar()
-    library_logging.set_verbosity_error()  # it would list a recogniser's head as unexpected; we check what matters
-    try:
-        with torch.random.fork_rng(devices=[]):
+    utils.logging.disable_progress_bar()
+    try:  # it would list a recogniser's head as unexpected; what matters is checked below
+        with torch.random.fork_rng(devices=[]), log_levels({"transformers": logging.ERROR}):
             network, report = AutoModel.from_pretrained(source, output_loading_info=True)
     except (OSError, ValueError) as error:
         raise ValueError(
             f"the speech LM {source!r} could not be loaded ({str(error).splitlines()[0]}). Give the hub id or the "
             f"folder of a model like WavLM or wav2vec 2.0, or {UNTRAINED!r} to try the run without one"
         ) from error
-    finally:
-        library_logging.set_verbosity(verbosity)
-        if had_bar:
-            library_logging.enable_progress_bar()
     if network.main_input_name != "input_values" or not hasattr(network.config, "conv_stride"):
         raise ValueError(f"{source!r} is a {type(network).__name__}, and does not take waveforms as WavLM does")
     # Only training reads the embedding of masked frames, and recognisers are published without it.
@@ -260,7 +255,8 @@ class SlmAdversarialLoss(nn.Module):
             styles = utterance_styles(model, shard).detach()
         features, logits = model.predictor(model.plbert_projection(text), lengths, styles.chunk(2, dim=1)[1])
 
-        spoken_lengths = predicted_lengths(logits, lengths)
+        predicted = expected_durations(logits.detach(), lengths).sum(1).round().nan_to_num()
+        spoken_lengths = predicted.long().cpu().numpy()  # the one place where the pass waits for the device
         frames = min(max(int(spoken_lengths.min()) // 2 - 1, self.min_frames), self.max_frames)
         if sampling.few_shapes:  # the shortest window, the longest, or the one midway
             choices = self.min_frames, (self.min_frames + self.max_frames) // 2, self.max_frames
@@ -294,8 +290,3 @@ class SlmAdversarialLoss(nn.Module):
             if rng.random() < 0.5:
                 scores[longer] = cut
         return loss + discriminator_loss([scores[:1]], [scores[1:]])
-
-
-def predicted_lengths(logits: Tensor, token_lengths: Tensor) -> np.ndarray:
-    """Returns each item's frames. This is the one place where the pass waits for the device."""
-    return expected_durations(logits.detach(), token_lengths).sum(1).round().nan_to_num().long().cpu().numpy()
