@@ -42,7 +42,7 @@ trim_silence: 0.3
 loudness: -23
 
 # Take steady noise out of the cached copies of the clips that the check finds noisy.
-denoise: false
+denoise: true
 
 # Train also on the clips in which the check hears music.
 keep_music: false

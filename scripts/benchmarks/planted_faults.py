@@ -56,7 +56,8 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
         planted, report = write_corpus(Path(scratch), own, others), Path(scratch, "out/report.json")
         keys = ["recipe=vits", "size=tiny", f"data.path={scratch}", f"report={report}", "listen=true"]
-        command(["check", *keys, "data.trim_silence=null", "data.loudness=null", *overrides])  # or they are repaired
+        unrepaired = ["data.trim_silence=null", "data.loudness=null", "data.denoise=false"]
+        command(["check", *keys, *unrepaired, *overrides])
         findings = [one for one in json.loads(report.read_bytes())["findings"] if one["action"] != "repaired"]
 
     found = Counter(one["code"] for one in findings if planted.get(one["audio"]) == one["code"])

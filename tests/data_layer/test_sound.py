@@ -131,10 +131,11 @@ def test_trimming_keeps_all_the_speech_and_the_margin(spoilt):
     assert (spoilt.parent / "2.wav").read_bytes() == before
 
 
-def test_a_new_run_trims_and_levels(spoilt):
+def test_a_new_run_trims_levels_and_denoises(spoilt):
     keys = [f"data.path={spoilt}", "size=tiny", "audio=22khz", "text.frontend=characters"]
     waves = waves_of(load_corpus(load_config("vits_ms", keys)).corpus)
     assert np.flatnonzero(np.abs(waves["2"]) > 0.005)[0] / RATE == pytest.approx(0.3, abs=0.05)
+    assert measure_levels(waves["1"], RATE).above_noise > 35
     assert 20 * np.log10(waves["3"].std() / waves["0"].std()) == pytest.approx(0, abs=1.5)
 
 
