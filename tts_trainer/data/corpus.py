@@ -18,7 +18,6 @@ from tts_trainer.audio.repair import AudioFault
 from tts_trainer.console import working_on
 from tts_trainer.contract import InputLimits
 from tts_trainer.data.cache import AudioCache, open_recording
-from tts_trainer.data.changes import Change
 from tts_trainer.data.check.survey import Survey, survey_corpus
 from tts_trainer.data.clips import BatchReader, Clips
 from tts_trainer.data.demo import VOICES, demo_corpus
@@ -27,7 +26,7 @@ from tts_trainer.data.index import DamagedIndex, Index, write_index
 from tts_trainer.data.indexing import index_speech, index_texts, track_all_pitch
 from tts_trainer.data.manifests.current_list import has_whole_list
 from tts_trainer.data.packs import new_name
-from tts_trainer.data.record import CorpusRecord
+from tts_trainer.data.record import Change, CorpusRecord
 from tts_trainer.data.report.files import write_reports
 from tts_trainer.data.report.summary import summarize
 from tts_trainer.data.sampling import build_sampling, clip_weights
@@ -43,6 +42,8 @@ logger = logging.getLogger(__name__)
 FurtherCheck = Callable[[Survey], None]
 
 REPORT_NAME = "corpus_report.json"
+_NOT_OF_THE_CHECK = ("path", "cache_dir", "workers", "sampling")  # the first two choose the folder
+_PATHS = ("audio_root", "validation_path", "extra_texts")
 _MOST_RETRIED = 20  # unreadable recordings, which a new package or permission may have made readable
 
 
@@ -282,12 +283,10 @@ class CorpusRequest:
     def _key(
         self, data: DataSettings, tokenizer: Tokenizer, speakers: Sequence[str], record: torch.Tensor, *more: Any
     ) -> str:
-        paths = [
-            str(full_path(path)) if path else None for path in (data.audio_root, data.validation_path, data.extra_texts)
-        ]
-        unplaced = replace(data, path=None, audio_root=None, validation_path=None, extra_texts=None, cache_dir=None)
-        settings = asdict(replace(unplaced, workers=0, sampling={})), paths, asdict(self.limits)
-        parts = source_digest(), settings, tokenizer.to_dict(), speakers, len(record), zlib.crc32(record.numpy().data)
+        settings = {name: value for name, value in asdict(data).items() if name not in _NOT_OF_THE_CHECK}
+        settings |= {name: settings[name] and full_path(settings[name]) for name in _PATHS}
+        stored = len(record), zlib.crc32(record.numpy().data)
+        parts = source_digest(), settings, asdict(self.limits), tokenizer.to_dict(), speakers, stored
         return short_digest(json.dumps([parts, more], sort_keys=True, default=str).encode())
 
 

@@ -19,7 +19,8 @@ from tts_trainer.data.packs import Packs, new_name, writing_to
 from tts_trainer.files import write_text
 
 logger = logging.getLogger(__name__)
-Job, Result = TypeVar("Job"), TypeVar("Result")
+Job = TypeVar("Job")
+Result = TypeVar("Result")
 
 CORPORA = "corpora"
 ABOUT = "corpus.about"

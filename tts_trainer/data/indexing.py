@@ -9,7 +9,6 @@ from typing import Any, NamedTuple
 
 from tts_trainer.contract import LANGUAGE, InputLimits
 from tts_trainer.data.cache import Entry, Facts
-from tts_trainer.data.changes import Change, list_changes
 from tts_trainer.data.check.checks import Utterance
 from tts_trainer.data.check.findings import Source
 from tts_trainer.data.check.measuring import in_threads
@@ -17,7 +16,15 @@ from tts_trainer.data.check.survey import Survey
 from tts_trainer.data.clips import BatchReader, Clip, array_bytes, write_clips
 from tts_trainer.data.extras import Array, label_tables
 from tts_trainer.data.index import IndexWriter
-from tts_trainer.data.record import CorpusRecord, RecordedRow, checksum, clip_name, guessed_code_page
+from tts_trainer.data.record import (
+    Change,
+    CorpusRecord,
+    RecordedRow,
+    checksum,
+    clip_name,
+    guessed_code_page,
+    list_changes,
+)
 from tts_trainer.data.settings import DataSettings
 from tts_trainer.data.texts import Passage
 from tts_trainer.text.tokenizer import Tokenizer

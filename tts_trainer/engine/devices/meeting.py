@@ -55,7 +55,7 @@ class Meeting:
                 result = work(told)
             except TrainerError as error:
                 failure = error
-            self.store.set(f"finished/{self._rank}", pickle.dumps(failure or word(result)))
+            self.store.set(f"finished/{self._rank}", cast(str, pickle.dumps(failure or word(result))))
             if failure and self._rank:
                 raise failure
             self._wait_for(range(self._ranks))  # a leader that has failed waits too, since it may hold the store

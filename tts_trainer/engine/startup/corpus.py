@@ -13,9 +13,8 @@ from torch import Tensor, nn
 
 from tts_trainer.config.settings import TrainConfig
 from tts_trainer.contract import SPEAKER_EMBEDDING, Objective
-from tts_trainer.data.changes import describe_changes
 from tts_trainer.data.corpus import REPORT_NAME, Corpus, CorpusRequest
-from tts_trainer.data.record import CorpusRecord
+from tts_trainer.data.record import CorpusRecord, describe_changes
 from tts_trainer.engine.startup.conditions import embed_speakers
 from tts_trainer.engine.startup.init_from import has_more_rows, with_stored_rows
 from tts_trainer.engine.startup.setup import input_limits
