@@ -59,8 +59,11 @@ def score(manifest: str, voice: str = "", export: str = "") -> None:
         sources["here"] = lambda row: here.synthesize(row["text"], row["speaker"], emotion=row["emotion"])
     if export:
         from kokoro_onnx import Kokoro
+        from onnxruntime import InferenceSession, SessionOptions
 
-        there = Kokoro(f"{export}/model.onnx", f"{export}/voices.bin")
+        options = SessionOptions()
+        options.intra_op_num_threads = 1
+        there = Kokoro.from_session(InferenceSession(f"{export}/model.onnx", options), f"{export}/voices.bin")
         sources["kokoro-onnx"] = lambda row: there.create(row["text"], "{speaker}_{emotion}".format(**row), lang="pl")[
             0
         ]
