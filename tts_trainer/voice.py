@@ -23,7 +23,6 @@ from tts_trainer.audio.io import read_audio, write_audio
 from tts_trainer.build import parameters_of, trusted_resolver
 from tts_trainer.contract import LANGUAGE, SPEAKER_EMBEDDING, SpeechModel
 from tts_trainer.errors import DataError, TrainerError, UserError, suggest
-from tts_trainer.evaluation.speakers import SpeakerEncoder
 from tts_trainer.files import user_path
 from tts_trainer.install import first_usable_device, require_usable
 from tts_trainer.nn.conditions import Offset, SpeakerTable
@@ -33,6 +32,7 @@ from tts_trainer.published import open_voice
 from tts_trainer.randomness import OwnGenerator
 from tts_trainer.speaking.conversion import converted_in_windows
 from tts_trainer.speaking.delivery import Delivery
+from tts_trainer.speaking.embeddings import SpeakerEncoder
 from tts_trainer.speaking.script import LONGEST_PAUSE_SECONDS, Manner, Script
 from tts_trainer.speaking.timings import Word, WordTimer
 from tts_trainer.text.settings import PHONETIC

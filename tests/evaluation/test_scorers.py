@@ -12,11 +12,11 @@ import soxr
 import torch
 
 from tts_trainer.errors import UserError
-from tts_trainer.evaluation import speakers
 from tts_trainer.evaluation.judges import Judges
 from tts_trainer.evaluation.naturalness import Dnsmos, Naturalness
 from tts_trainer.evaluation.recognizer import Recognizer
-from tts_trainer.evaluation.speakers import SpeakerEncoder
+from tts_trainer.speaking import embeddings
+from tts_trainer.speaking.embeddings import SpeakerEncoder
 from tts_trainer.text import espeak
 
 RATE = espeak.SAMPLE_RATE
@@ -62,13 +62,13 @@ def test_the_encoder_tells_speakers_apart_whatever_they_say():
 @pytest.mark.skipif(not find_spec("resemblyzer"), reason="pip install --no-deps resemblyzer")
 def test_without_its_package_the_published_weights_are_fetched_once(tmp_path, monkeypatch):
     wave = say(TEXTS[0])
-    expected, weights = SpeakerEncoder().embed(wave, RATE), speakers._resemblyzer_weights().read_bytes()
-    monkeypatch.setattr(speakers, "find_spec", lambda name: None)
+    expected, weights = SpeakerEncoder().embed(wave, RATE), embeddings._resemblyzer_weights().read_bytes()
+    monkeypatch.setattr(embeddings, "find_spec", lambda name: None)
     for name, value in {"TTS_TRAINER_CACHE": tmp_path / "cache", "PIP_NO_INDEX": 1, "PIP_FIND_LINKS": tmp_path}.items():
         monkeypatch.setenv(name, str(value))
 
     def publish(contents):
-        speakers._fetched_weights.cache_clear()
+        embeddings._fetched_weights.cache_clear()
         with zipfile.ZipFile(tmp_path / "Resemblyzer-0.1.4-py3-none-any.whl", "w") as wheel:
             wheel.writestr("resemblyzer/pretrained.pt", contents)
             wheel.writestr("Resemblyzer-0.1.4.dist-info/WHEEL", "Wheel-Version: 1.0\n")

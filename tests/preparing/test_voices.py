@@ -18,12 +18,12 @@ from tests.audio.media import chords
 from tests.preparing.sittings import FIRST, RATE, SECOND, record, rows_of, spoken, texts_of, write_rows
 from tests.support import NO_JUDGES, command
 from tts_trainer.data.manifests.corrections import Cut
-from tts_trainer.evaluation import speakers
 from tts_trainer.preparing import voices
 from tts_trainer.preparing.hearing import Heard
 from tts_trainer.preparing.parts import Part, parts_as_heard, parts_of_text
 from tts_trainer.preparing.pauses import Phrase
 from tts_trainer.preparing.subtitles import Cue
+from tts_trainer.speaking import embeddings
 from tts_trainer.text import espeak
 
 needs_encoder = pytest.mark.skipif(not find_spec("resemblyzer"), reason="pip install --no-deps resemblyzer")
@@ -143,8 +143,8 @@ def test_without_the_encoder_s_weights_a_command_tries_once_and_goes_on(verb, mo
     monkeypatch.setitem(sys.modules, "resemblyzer", None)
     monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
     monkeypatch.setenv("TTS_TRAINER_CACHE", str(site / "cache"))
-    speakers._fetched_weights.cache_clear()
-    request.addfinalizer(speakers._fetched_weights.cache_clear)
+    embeddings._fetched_weights.cache_clear()
+    request.addfinalizer(embeddings._fetched_weights.cache_clear)
     converse("talk", [0] * 12)
     if verb == "prepare":
         assert prepare() == ["speaker"] * 12

@@ -11,8 +11,8 @@ from tts_trainer.errors import UserError
 from tts_trainer.evaluation.naturalness import Dnsmos, Naturalness
 from tts_trainer.evaluation.ratings import Rating
 from tts_trainer.evaluation.recognizer import Recognizer, count_errors
-from tts_trainer.evaluation.speakers import SpeakerEncoder, centroid
 from tts_trainer.randomness import seeded
+from tts_trainer.speaking.embeddings import SpeakerEncoder, centroid
 
 T = TypeVar("T")
 

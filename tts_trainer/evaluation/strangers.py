@@ -14,7 +14,7 @@ from tts_trainer.data.check.findings import Finding, quote
 from tts_trainer.data.check.survey import Survey
 from tts_trainer.data.record import clip_name
 from tts_trainer.errors import UserError
-from tts_trainer.evaluation.speakers import RESEMBLYZER, SAMPLE_RATE, SpeakerEncoder, unit
+from tts_trainer.speaking.embeddings import RESEMBLYZER, SAMPLE_RATE, SpeakerEncoder, unit
 
 logger = logging.getLogger(__name__)
 

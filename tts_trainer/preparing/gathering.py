@@ -21,7 +21,6 @@ from tts_trainer.data.manifests.listing import ReadOptions
 from tts_trainer.data.manifests.locating import WORK_FOLDER
 from tts_trainer.data.report.proofreading import editing
 from tts_trainer.errors import DataError, UserError
-from tts_trainer.evaluation.speakers import RESEMBLYZER
 from tts_trainer.evaluation.strangers import load_encoder
 from tts_trainer.preparing.corpus import (
     Entry,
@@ -37,6 +36,7 @@ from tts_trainer.preparing.recording import Preparation, Result, clock
 from tts_trainer.preparing.settings import PrepareSettings
 from tts_trainer.preparing.sources import Recording, find_recordings
 from tts_trainer.preparing.texts import is_subtitles
+from tts_trainer.speaking.embeddings import RESEMBLYZER
 from tts_trainer.text.languages import find_language, locale_of
 from tts_trainer.text.settings import DEFAULT_LANGUAGE
 

@@ -18,7 +18,6 @@ from tts_trainer.audio.repair import AudioFault, peak_of
 from tts_trainer.data.check.findings import quote
 from tts_trainer.data.folder import progress, short_digest
 from tts_trainer.errors import DataError, UserError
-from tts_trainer.evaluation.speakers import SAMPLE_RATE, SpeakerEncoder
 from tts_trainer.files import atomic_write, write_text
 from tts_trainer.preparing.cutting import Clip, cut, windows_of
 from tts_trainer.preparing.hearing import Heard, Listener
@@ -28,6 +27,7 @@ from tts_trainer.preparing.settings import WINDOW_SECONDS, PrepareSettings
 from tts_trainer.preparing.sources import Recording
 from tts_trainer.preparing.texts import Cue, read_cues
 from tts_trainer.preparing.voices import MUSIC_STEP, Voices, end_turns, find_music, give_speakers, tell_voices
+from tts_trainer.speaking.embeddings import SAMPLE_RATE, SpeakerEncoder
 from tts_trainer.text.identification import other_language
 from tts_trainer.text.languages import code_of, find_language, name_of
 from tts_trainer.text.settings import DEFAULT_LANGUAGE

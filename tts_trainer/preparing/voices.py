@@ -13,10 +13,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tts_trainer.evaluation.speakers import unit
 from tts_trainer.evaluation.strangers import WINDOW_SECONDS, find_voices
 from tts_trainer.preparing.parts import TWO_SPEAKERS, Part
 from tts_trainer.preparing.pauses import FRAME_SECONDS, Phrase, Span
+from tts_trainer.speaking.embeddings import unit
 
 UNSURE = -1  # in place of a voice: a phrase holds two, or lies between two turns and could belong to either
 SHORTEST_CLUSTERED, SHORT_WINDOW, SHORT_STRIDE, SHORTEST_PIECE = 1.0, 0.8, 0.4, 0.2  # seconds

@@ -1,1 +1,1 @@
-"""What a `Voice` does around its model: pauses, pace, loudness, word times, and conversion in windows."""
+"""What a `Voice` does around its model: pauses, pace, loudness, word times, conversion, and speaker embeddings."""

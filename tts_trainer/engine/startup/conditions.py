@@ -16,8 +16,8 @@ from tts_trainer.data.corpus import Corpus
 from tts_trainer.data.extras import Computed
 from tts_trainer.errors import ConfigError
 from tts_trainer.evaluation.scoring import read_reference
-from tts_trainer.evaluation.speakers import SpeakerEncoder
 from tts_trainer.nn.conditions import Conditions, SpeakerTable
+from tts_trainer.speaking.embeddings import SpeakerEncoder
 from tts_trainer.voice_files import VoiceDescription, model_class
 
 logger = logging.getLogger(__name__)
