@@ -30,8 +30,8 @@ def test_a_clip_is_read_without_the_encoders_delay(tmp_path, name, codec, video)
 def test_stretches_come_to_the_sample_across_blocks(tmp_path):
     write_audio(tmp_path / "a.flac", sweep(14), RATE)
     spans = [(0.5, 1), (1, 4.5), (4, 4.25), (13, 15)]
-    for (start, end), samples in zip(spans, Container(tmp_path / "a.flac").stretches(spans), strict=True):
-        np.testing.assert_allclose(samples[:, 0], sweep(14)[int(start * RATE) : int(end * RATE)], atol=1e-4)
+    for (start, end), samples in zip(spans, Container(tmp_path / "a.flac").waves(spans, RATE), strict=True):
+        np.testing.assert_allclose(samples, sweep(14)[int(start * RATE) : int(end * RATE)], atol=1e-4)
 
 
 @pytest.mark.parametrize(("options", "cause"), [(None, "cannot be read"), ({"movflags": "faststart"}, "damaged|holds")])

@@ -44,19 +44,15 @@ class Container:
         if count:
             yield np.concatenate(waiting)
 
-    def stretches(self, spans: Iterable[tuple[float, float]]) -> Iterator[np.ndarray]:
-        """Yields the samples of each (start, end) in seconds, in one pass over the file. Sort them by their starts."""
+    def waves(self, spans: Iterable[tuple[float, float]], rate: int) -> Iterator[np.ndarray]:
+        """Yields each (start, end) in seconds as a mono wave, in one pass over the file. Sort them by their starts."""
         blocks, held, first = self.blocks(), np.zeros((0, self.channels), np.float32), 0
         for span in spans:
             start, end = (round(seconds * self.rate) for seconds in span)
             while first + len(held) < end and (block := next(blocks, None)) is not None:
                 passed = min(len(held), start - first)
                 held, first = np.concatenate([held[passed:], block]), first + passed
-            yield held[start - first : end - first]
-
-    def waves(self, spans: Iterable[tuple[float, float]], rate: int) -> Iterator[np.ndarray]:
-        """Yields the `stretches` in mono, at another rate."""
-        return (soxr.resample(to_mono(samples, {}), self.rate, rate) for samples in self.stretches(spans))
+            yield soxr.resample(to_mono(held[start - first : end - first], {}), self.rate, rate)
 
     def breaks_off(self, decoded_seconds: float) -> str | None:
         """Returns a message if the file is shorter than its header says, and otherwise None."""

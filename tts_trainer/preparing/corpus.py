@@ -6,7 +6,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import count
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import regex
@@ -62,6 +61,7 @@ def name_speakers(
     elsewhere = {_prepared_speaker(clip) for clip in clips if Cut.of(clip.audio).recording != recording}
     elsewhere |= {voice["name"] for voice in known if voice["recording"] != recording and not voice["embedding"]}
     is_alone, names, own = len(found) == 1, dict[str | int, str](), []
+    merged = Counter(voice["name"] for voice in known if voice["recording"] == recording)  # by the user, if over 1
     for speaker in found:
         embedding = np.round(voices[speaker], 4).tolist() if isinstance(speaker, int) and voices else []
         candidates = (one for one in known if one["embedding"] and embedding and not (is_alone and one["is_alone"]))
@@ -73,7 +73,7 @@ def name_speakers(
         elif isinstance(speaker, str):
             is_shared = _NUMBERED.fullmatch(speaker) and speaker in elsewhere  # SPEAKER_00 is someone else there
             name = f"{speaker} of {Path(recording).name}" if is_shared else speaker
-        elif likeness < SAME_VOICE or _is_another(name, names, known, recording):
+        elif likeness < SAME_VOICE or (name in names.values() and merged[name] < 2):
             taken = {*elsewhere, *names.values(), *(voice["name"] for voice in known)}
             numbered = (f"{chosen or DEFAULT_SPEAKER}_{number}" for number in count(1))
             name = DEFAULT_SPEAKER if is_alone else next(one for one in numbered if one not in taken)
@@ -85,11 +85,6 @@ def name_speakers(
 
 def _prepared_speaker(clip: ListedClip) -> str:
     return str(clip.original.get("speaker", clip.speaker))
-
-
-def _is_another(name: str, names: dict[str | int, str], known: Sequence[dict[str, Any]], recording: str) -> bool:
-    """Whether another voice of this recording has the name, and the user has not merged the two."""
-    return name in names.values() and sum((one["recording"], one["name"]) == (recording, name) for one in known) < 2
 
 
 def clips_of(current: CurrentList, recording: str) -> list[ListedClip]:

@@ -117,10 +117,8 @@ def _seconds(parts: Sequence[Part]) -> float:
 
 
 def _clip(parts: Sequence[Part], left_out: str) -> Clip:
-    words, heard = (
-        [word for part in parts for word in part.words],
-        [word for part in parts for word in part.heard or ()],
-    )
+    words = [word for part in parts for word in part.words]
+    heard = [word for part in parts for word in part.heard or ()]
     doubts = [(0.5, doubt) for part in parts for doubt in part.doubts]
     if heard and (share := Levenshtein.normalized_distance(*map(letters_of, (heard, words)))) >= DOUBTFUL_DIFFERENCE:
         doubts.append((share, "The recogniser heard other words."))

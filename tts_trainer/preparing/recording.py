@@ -60,27 +60,20 @@ class Preparation:
         activity, damaged = self._activity()
         if not (phrases := find_phrases(activity, self.settings.max_seconds)):
             raise AudioFault("silent_audio", "No speech was found in it.")
-        text, language = self.recording.text, self.settings.language or self._language(phrases)
-        cues = read_cues(text, language or "en", self.settings.encoding) if text else []
-        if self.settings.speaker_count == 1:
-            cues = [replace(cue, speaker="") for cue in cues]
-        if not language:
-            written = other_language((line for cue in cues for line in cue.text.splitlines()), "en")
-            language = written.code if written else "en"
+        cues, language = self._text(phrases)
         parts, unread = self._parts(phrases, cues, language)
 
-        seconds = activity.shape[1] * FRAME_SECONDS
-        music = np.zeros(0) if self.settings.keep_music else self._music(seconds)
+        power, count = activity[1], self.settings.speaker_count
+        music = np.zeros(0) if self.settings.keep_music else self._music(len(power) * FRAME_SECONDS)
         for part in (part for part in parts if _is_within(part.phrase, music)):
             part.left_out = "Music plays behind it. keep_music=true keeps such speech."
+
         voices, labels = Voices([0] * len(phrases), []), {cue.speaker for cue in cues}
-        if self.settings.speaker_count != 1 and ("" in labels or len(labels) < 2) and (encoder := self.encoder()):
+        if count != 1 and ("" in labels or len(labels) < 2) and (encoder := self.encoder()):
             clear = [phrase for phrase in phrases if not _is_within(phrase, music)]
-            voices = tell_voices(
-                phrases, clear, activity[1], partial(self._embed, encoder), self.settings.speaker_count
-            )
+            voices = tell_voices(phrases, clear, power, partial(self._embed, encoder), count)
         give_speakers(parts, phrases, voices.of_phrases)
-        end_turns(parts, activity[1])
+        end_turns(parts, power)
 
         clips = cut(parts, self.settings.min_seconds, self.settings.max_seconds, fixed)
         for index, clip in enumerate(clips):
@@ -88,11 +81,21 @@ class Preparation:
                 clips[index] = replace(clip, doubt=1.0, note="The file is damaged here.", left_out=True)
 
         notes = [f"Not read at {clock(time)}: {quote(text, 200)}" for time, text in unread]
-        if cause := self.container.breaks_off(seconds):
+        if cause := self.container.breaks_off(len(power) * FRAME_SECONDS):
             notes.insert(0, f"The file breaks off. {cause}")
         speech = np.array([(phrase.start, phrase.end) for phrase in phrases])
         kept = sum(np.diff(speech.clip(clip.start, clip.end)).sum() for clip in clips if not clip.left_out)
         return Result(clips, language, float(np.diff(speech).sum()), float(kept), notes, voices.embeddings)
+
+    def _text(self, phrases: Sequence[Phrase]) -> tuple[list[Cue], str]:
+        """Returns the user's words, if there are any, and the recording's language."""
+        text, language = self.recording.text, self.settings.language or self._language(phrases)
+        cues = read_cues(text, language or "en", self.settings.encoding) if text else []
+        if not language and (written := other_language((line for c in cues for line in c.text.splitlines()), "en")):
+            language = written.code
+        if self.settings.speaker_count == 1:
+            cues = [replace(cue, speaker="") for cue in cues]
+        return cues, language or "en"
 
     def _parts(self, phrases: Sequence[Phrase], cues: Sequence[Cue], language: str) -> tuple[list[Part], Unread]:
         delay = self.container.delay
