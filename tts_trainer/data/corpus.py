@@ -250,7 +250,7 @@ class CorpusRequest:
     def _survey(self, record: CorpusRecord) -> Survey:
         data, limits = self.data, self.limits
         data = replace(data, extras=list(dict.fromkeys([*data.extras, *limits.conditions])))
-        is_new = record == CorpusRecord(labels=record.labels)
+        is_new = record == CorpusRecord([], [], labels=record.labels)  # as unpacked
         undecided = self.text if data.path and is_new else None  # the demo corpus is English
         if data.path is None:
             data = replace(data, path=str(demo_corpus(data.cache_path)), columns=None, audio_root=None)
