@@ -12,6 +12,8 @@ scoring: {step_seconds: 2.5}
 choices:
   _target_: tts_trainer.models.kokoro.KokoroChoices
   last_phase: auto
+  text: auto
+  precision: auto
   options:
     last_phase:
       everything: {}
@@ -20,3 +22,11 @@ choices:
           discriminators: null
           phases: {discriminators: 0, everything: 0}
         trainer: {max_steps: 1000}
+    text:
+      frozen: {}
+      new_language:
+        objective:
+          phases: {layers: 0, language: 2000}
+    precision:
+      usual: {}
+      bf16: {trainer: {precision: bf16}}

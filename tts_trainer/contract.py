@@ -195,6 +195,12 @@ class Situation:
     corpus_seconds: float  # of the speech to train on
     new_symbols: Sequence[str]  # of the corpus
 
+    def precision(self) -> tuple[str, str]:
+        """Returns the choice of a recipe that was measured in bf16 on a CPU."""
+        if not self.on_gpu and self.cpu_has_bf16:
+            return "bf16", "this CPU has instructions for it"
+        return "usual", "the fastest that the device has"
+
     def is_given(self, *sections: str) -> bool:
         """Whether the user set one of these keys, or a key within it."""
         return any(f"{key}.".startswith(f"{section}.") for key in self.given for section in sections)

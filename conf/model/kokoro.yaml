@@ -42,6 +42,7 @@ objective:
     style: 80
     adapters: 120
     layers: 2000
+    language: 0
     discriminators: 1000
     everything: 1
   phase_optimizers:  # phase -> part -> where it differs from `optimizer`, from that phase on
@@ -55,6 +56,9 @@ objective:
       speaker_styles: {lr: 1.0e-3}
       decoder_adapters: {lr: 5.0e-4}
       predictor_adapters: {lr: 2.0e-4}
+    language:
+      text_encoder: {lr: 1.0e-4}
+      plbert: {lr: 2.0e-5}
     discriminators:
       discriminators: {lr: 2.0e-4}
     everything:
@@ -68,9 +72,11 @@ objective:
   piece_frames: 16  # mel frames, of 12.5 ms
   window_frames: 240  # in place of the pieces, for the discriminators
   recompute: false
-  weights: {mel: 10, timbre: 10, duration: 2, pitch: 0.1, energy: 0.5, adversarial: 0.3, feature: 0.6}
+  weights: {mel: 10, timbre: 10, duration: 2, edges: 0.1, pitch: 0.1, energy: 0.5, adversarial: 0.3, feature: 0.6}
 
-data: {loudness: -24}  # about Kokoro's own
+data:
+  loudness: -24  # about Kokoro's own
+  trim_silence: 0.1  # each clip then gains Kokoro's own 0.2 s, and the voice learns to wait for both
 batch: {step_seconds: 10, seconds: auto}
 trainer: {max_steps: 10000}
 optimizer: {lr: 5.0e-5, betas: [0.8, 0.99], weight_decay: 0}

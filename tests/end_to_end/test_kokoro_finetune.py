@@ -11,6 +11,8 @@ from tests.models.styletts2.small_kokoro import PHASES, SMALL_OBJECTIVE, small_k
 from tts_trainer import Voice, load_config, train
 from tts_trainer.checkpoint import read_checkpoint
 from tts_trainer.errors import ConfigError
+from tts_trainer.models.kokoro.objective import _duration_losses
+from tts_trainer.text.tokenizer import Tokenizer
 
 pytestmark = pytest.mark.long
 STEPS = 2 * len(PHASES)
@@ -98,8 +100,31 @@ def test_a_budget_ends_the_run_in_a_phase_that_it_can_afford(settings, tmp_path)
 def test_a_cpu_builds_no_discriminators_unless_they_are_asked_for(settings, tmp_path):
     free = [item for item in settings if not item.startswith(("objective.phases", "objective.discriminators"))]
     last = read_checkpoint(max(run(free, tmp_path, "trainer.max_steps=1").glob("checkpoints/*.ckpt")))
-    assert last["config"]["choices"] == {"last_phase": "layers"}
+    assert last["config"]["choices"]["last_phase"] == "layers"
     assert not any(key.startswith("discriminators.") for key in last["state_dict"])
+
+
+def test_a_new_language_trains_the_text_side_from_the_nearest_phones(settings, tmp_path):
+    base = small_kokoro(tokenizer=Tokenizer("espeak", "en-us", "kokoro", tuple("$ ap.")))
+    base.save(tmp_path / "base")
+    free = [item for item in settings if not item.startswith(("objective.phases", "objective.discriminators"))]
+    keys = f"init_from={tmp_path / 'base'}", "data.max_excluded=0.9", "choices.text=new_language"
+    phases = "objective.phases={generated_speech:1,recordings:0,style:0,adapters:0}"
+    folder = run(free, tmp_path / "run", *keys, phases, "trainer.max_steps=2", "checkpoint.every_steps=1")
+    p, b = map(Voice.load(folder).tokenizer.symbols.index, "pb")
+    for part in ("text_encoder", "plbert"):
+        before, after = (weights(folder, step)[f"model.{part}.embedding.weight"] for step in (1, 2))
+        assert torch.equal(before[b], before[p])
+        assert not torch.equal(after[b], after[p])
+
+
+def test_the_silence_at_the_edges_has_a_loss_of_its_own():
+    recorded = torch.tensor([10, 2, 3, 2, 3, 2, 1, 1, 12])
+    waits = torch.tensor([[32.0, 2, 3, 2, 3, 2, 3, 10, 1]], requires_grad=True)
+    losses = _duration_losses(waits, recorded)
+    assert (losses["duration"], losses["edges"]) == (0, 22)
+    losses["edges"].backward()
+    assert waits.grad[0].tolist() == [1] + 8 * [0]
 
 
 def test_the_recipe_refuses_to_start_from_nothing(settings, tmp_path):

@@ -174,7 +174,9 @@ def _built_run(
         stack.enter_context(tuned_torch(devices, placement.local_ranks, trainer.deterministic, trainer.tf32))
         description = describe_voice(config, corpus, start.tables, resumes=bool(stored))
         objective = build_objective(config, description)
-        fresh = load_initial(objective, start.initial, config) if start.initial else Fresh(**stored.get("fresh", {}))
+        fresh = Fresh(**stored.get("fresh", {}))
+        if start.initial:
+            fresh = load_initial(objective, start.initial, config, corpus.tokenizer)
         objective.note_fresh(fresh)
         note_vectors(objective.model, corpus)  # a checkpoint's own then replace them
         if not objective.phases():

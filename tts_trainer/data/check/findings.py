@@ -86,7 +86,7 @@ POLICY: dict[str, tuple[Action, str]] = {
     "phoneme_list": ("repaired", "If they are not espeak-ng's phonemes for text.language, set text.frontend=phonemes."),
     "language_switch": ("repaired", "Respell the foreign word if the speaker says it otherwise."),
     "reserved_symbol": ("warned", "Write it out in words if it is spoken."),
-    "new_symbol": ("warned", "It gets a new row, which starts untrained. Check text.language if you expected none."),
+    "new_symbol": ("warned", "It gets a new row, to be learnt. Check text.language if you expected none."),
     "unlearnt_symbol": ("warned", "Add clips that have these symbols."),
     "other_language": ("warned", "Set text.language, or mark each row's language in a column."),
     "other_frontend": ("warned", "The voice must learn the difference. A base voice that reads alike learns sooner."),

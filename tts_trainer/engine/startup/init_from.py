@@ -2,13 +2,14 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from functools import reduce
 from operator import ge
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.nn.utils.parametrize import type_before_parametrizations
 
@@ -23,10 +24,14 @@ from tts_trainer.errors import ConfigError
 from tts_trainer.nn.conditions import SpeakerTable
 from tts_trainer.nn.layers import SymbolLogits
 from tts_trainer.published import open_voice
+from tts_trainer.text.phones import nearest_phones
+from tts_trainer.text.settings import PHONETIC
+from tts_trainer.text.tokenizer import Tokenizer
 from tts_trainer.voice_files import MODEL_PREFIX, StoredVoice, VoiceDescription, model_class
 
 logger = logging.getLogger(__name__)
 Spec = Mapping[str, Any]
+CLICKS, COMMON_PHONES = "ʘǀǃǂǁ", "aikmnst"
 
 
 def open_initial(config: TrainConfig, voice: StoredVoice | None = None) -> tuple[TrainConfig, StoredVoice]:
@@ -71,12 +76,14 @@ def inherit(config: TrainConfig, base: VoiceDescription) -> TrainConfig:
     return replace(config, size=None, model=model, audio=audio, text=text)
 
 
-def load_initial(objective: Objective, initial: StoredVoice, config: TrainConfig) -> Fresh:
+def load_initial(objective: Objective, initial: StoredVoice, config: TrainConfig, tokenizer: Tokenizer) -> Fresh:
     """Loads the weights of init_from, and returns what it did and did not bring."""
     unfinished = _unfinished_recovery(objective, initial.run, config)
     unlearnt = () if unfinished else tuple(MODEL_PREFIX + name for name in initial.description.untrained)
     weights = {name: tensor for name, tensor in initial.weights.items() if not name.startswith(unlearnt)}
     fresh = load_initial_weights(objective, weights, str(config.init_from))
+    if tokenizer.frontend in (*PHONETIC, "phonemes"):
+        start_new_phones(objective, weights, tokenizer.symbols)
     if unfinished:
         logger.warning("init_from was stopped before the end of %s, which this run repeats.", ", ".join(unfinished))
     return Fresh(fresh, unfinished, list(objective.pretrained_parts()))
@@ -124,6 +131,34 @@ def load_initial_weights(objective: Objective, weights: Mapping[str, Tensor], so
         if keys:
             logger.info("%s: %s", heading, _tally(keys))
     return fresh
+
+
+@torch.no_grad()
+def start_new_phones(objective: Objective, stored: Mapping[str, Tensor], symbols: Sequence[str]) -> None:
+    """Gives each phone that the voice never learnt the mean row of the nearest ones that it did."""
+    for key, table in objective.named_parameters():
+        if key.endswith(".embedding.weight") and key in stored and len(table) == len(symbols):
+            known = _learnt_rows(stored[key], symbols)
+            starts = {new: near for new in symbols if new not in known and (near := nearest_phones(new, known))}
+            for new, near in starts.items():
+                table[symbols.index(new)] = table[[known[phone] for phone in near]].mean(0)
+            if starts:
+                pairs = " ".join(f"{new}={'+'.join(near)}" for new, near in starts.items())
+                logger.info("Phones that %s never learnt start from the nearest that it did: %s", _network(key), pairs)
+
+
+def _learnt_rows(table: Tensor, symbols: Sequence[str]) -> dict[str, int]:
+    """Returns the row of each symbol that the table has learnt.
+
+    Piper's tables list the whole IPA, whatever the language. Weight decay has shrunk the rows that were never used,
+    all alike. The clicks show how far, since next to no voice has them. If they are not clearly shrunk, all rows count.
+    """
+    rows = {symbol: row for row, symbol in enumerate(symbols[: len(table)])}
+    if not rows.keys() >= {*CLICKS, *COMMON_PHONES}:
+        return rows
+    norms = table.norm(dim=1)
+    unused, used = (norms[[rows[phone] for phone in phones]].median() for phones in (CLICKS, COMMON_PHONES))
+    return {symbol: row for symbol, row in rows.items() if used < 1.5 * unused or norms[row] > 1.2 * unused}
 
 
 def _unfinished_recovery(objective: Objective, run: Spec, config: TrainConfig) -> list[str]:

@@ -42,6 +42,7 @@ class KokoroLossWeights:
     mel: float
     timbre: float
     duration: float
+    edges: float
     pitch: float
     energy: float
     adversarial: float
@@ -191,7 +192,7 @@ class KokoroObjective(Objective):
         terms = {
             "mel": torch.stack([error.abs().mean() for error in errors]).mean(),
             "timbre": torch.stack([error.mean(2).abs().mean() for error in errors]).mean(),
-            "duration": _duration_loss(expected_durations(logits, text.lengths), durations),
+            **_duration_losses(expected_durations(logits, text.lengths), durations),
             "pitch": F.smooth_l1_loss(pitch, heard),
             "energy": F.smooth_l1_loss(energy, clip.energy),
         }
@@ -220,8 +221,14 @@ def _floored(mel: Tensor) -> Tensor:
         return F.softplus(mel - MEL_FLOOR, beta=LOG_SPREAD)
 
 
-def _duration_loss(predicted: Tensor, durations: Tensor) -> Tensor:
-    """Returns the error of durations as synthesis rounds them, without the tokens that hold the silent edges."""
+def _duration_losses(predicted: Tensor, durations: Tensor) -> Terms:
+    """Returns the errors of durations as synthesis rounds them: within the speech, and of the silence at its edges.
+
+    The first token holds the silence before the speech. That after it may fall to any of the last three.
+    """
     whole = predicted + (predicted.round().clamp(min=1) - predicted).detach()
-    errors = (whole - durations)[:, 1 : max(2, len(durations) - 3)]
-    return F.avg_pool1d(errors, min(POOLED_TOKENS, errors.shape[1]), stride=1).abs().mean()
+    errors, end = whole - durations, max(2, len(durations) - 3)
+    return {
+        "duration": F.avg_pool1d(errors[:, 1:end], min(POOLED_TOKENS, end - 1), stride=1).abs().mean(),
+        "edges": errors[0, 0].abs() + errors[0, end:].sum().abs(),
+    }

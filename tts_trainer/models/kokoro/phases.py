@@ -17,6 +17,7 @@ TRAINS = {  # in the order in which they run
     "style": ("speaker_styles",),
     "adapters": ADAPTERS,
     "layers": LAYERS,
+    "language": (*LAYERS, "text_encoder", "plbert"),  # in place of `layers`
     "discriminators": ("discriminators",),
     "everything": (*LAYERS, "wave_generator", "text_encoder", "plbert", "discriminators"),
 }
@@ -33,6 +34,12 @@ class KokoroChoices:
         if self.situation.is_given(*late):
             return "everything", "you chose discriminators, or their phases"
         return "layers", "the measured fine-tunes end there"
+
+    def text(self, _: Mapping[str, str]) -> tuple[str, str]:
+        return "frozen", "training the text encoder and PL-BERT, as `new_language` does, has shown no gain yet"
+
+    def precision(self, _: Mapping[str, str]) -> tuple[str, str]:
+        return self.situation.precision()
 
 
 def model_parts(model: Kokoro) -> dict[str, nn.Module]:

@@ -75,6 +75,4 @@ class FinetuneChoices:
         return "text", "the voice reads this language already"
 
     def precision(self, _: Chosen) -> Choice:
-        if not self.situation.on_gpu and self.situation.cpu_has_bf16:
-            return "bf16", "this CPU has instructions for it"
-        return "usual", "the fastest that the device has"
+        return self.situation.precision()
