@@ -89,7 +89,8 @@ class Tokenizer:
         try:
             stored = {item.name: values[item.name] for item in fields(cls)}
             stored |= {key: tuple(stored[key]) for key in ("symbols", "clusters")}
-            tokenizer = cls(**stored | {key: dict(stored[key]) for key in ("lexicon", "phoneme_map")})
+            stored |= {key: dict(stored[key]) for key in ("lexicon", "phoneme_map")}
+            tokenizer = cls(**stored)
             frontend = tokenizer.settings.frontend_name  # which checks them
         except (KeyError, TypeError, AttributeError, ValueError) as error:
             raise DataError(f"The voice's symbol table is damaged ({error!r}). Restore it from a copy.") from None
