@@ -39,6 +39,7 @@ _CAUSES = [  # the first that matches counts
         "An index was out of range on the GPU. Token and speaker ids are checked on the host, so look at the model's "
         "own code, with CUDA_LAUNCH_BLOCKING=1.",
     ),
+    (r"^DamagedIndex", "If that recurs, check the cache's disk."),
     (r"DataLoader worker|shared memory|Bus error", f"A loader worker died, or /dev/shm is full. {KILLED_HINT}"),
     (r"NCCL|gloo|Dist\w+Error|Connection (reset|closed)|[Tt]imed out", STALL_HINT),
     (
