@@ -83,7 +83,7 @@ def test_every_recipe_composes_and_is_in_the_help(recipe, capsys):
         ("+trainer.max_step=3", "Did you mean 'max_steps'"),
         ("+typo=1", "Unknown key typo"),
         ("recipe=vits_sm", "Did you mean 'vits_ms'"),
-        ("size=huge", "base, medium, tiny"),
+        ("size=huge", "base, medium, small, tiny"),
         ("decoder=hifi_gan", "Did you mean 'hifigan'"),
         ("trainer.max_steps=many", "must be a whole number"),
         ("trainer.devices=0,1", "[0,1]"),

@@ -53,7 +53,8 @@ def test_the_best_follows_the_voice_and_not_the_loss_and_the_weights_are_the_sam
         *[("5", "worse than step 3"), ("6", "worse than step 3")],
     ]
     assert "Recordings: naturalness 4.50" in said
-    assert "Over-trained: step 3 sounds better than step 6. The run's voice is that of step 3" in said
+    assert "Over-trained: step 3 sounds better than step 6." in said
+    assert "The run's voice is that of step 3, which scored best." in said
     assert "validation/naturalness" in next(run_dir.glob("csv/**/*.csv")).read_text()
 
     said = train_toy(*QUICK, "scoring.clips=0", f"run_dir={tmp_path / 'plain'}")
