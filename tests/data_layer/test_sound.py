@@ -131,6 +131,12 @@ def test_trimming_keeps_all_the_speech_and_the_margin(spoilt):
     assert (spoilt.parent / "2.wav").read_bytes() == before
 
 
+def test_the_report_gives_a_trimmed_clips_length_in_its_recording(spoilt, tmp_path):
+    write_reports(survey(spoilt, NATIVE, trim_silence=0.2), tmp_path / "report.json")
+    for row in json.loads((tmp_path / "report.json").read_bytes())["utterances"]:
+        assert row["seconds"] == pytest.approx(soundfile.info(row["audio"]).duration, abs=1e-3)
+
+
 def test_a_new_run_trims_levels_and_denoises(spoilt):
     keys = [f"data.path={spoilt}", "size=tiny", "audio=22khz", "text.frontend=characters"]
     waves = waves_of(load_corpus(load_config("vits_ms", keys)).corpus)

@@ -79,7 +79,7 @@ def _sections(survey: Survey) -> dict[str, Iterable[Any]]:
             for s, count in survey.symbol_counts.most_common()
         ),
         "findings": map(_finding, survey.findings),
-        "utterances": map(_utterance, survey.utterances),
+        "utterances": (_utterance(one, survey.cache.sample_rate) for one in survey.utterances),
     }
 
 
@@ -95,8 +95,8 @@ def _finding(finding: Finding) -> dict[str, Any]:
     }
 
 
-def _utterance(utterance: Utterance) -> dict[str, Any]:
-    row = utterance.row
+def _utterance(utterance: Utterance, sample_rate: int) -> dict[str, Any]:
+    row, facts = utterance.row, utterance.facts
     assert row.audio
     return {
         "audio": row.audio.path,
@@ -104,7 +104,7 @@ def _utterance(utterance: Utterance) -> dict[str, Any]:
         "text": row.text,
         "language": utterance.language,
         "symbols": utterance.symbols,
-        "seconds": round(utterance.facts.seconds, 6),
+        "seconds": round(facts.seconds + sum(facts.entry.cut) / sample_rate, 6),  # as recorded, like `start`
         "split": "validation" if row.held_out else "train",
     } | ({"start": row.audio.start} if row.audio.start or row.audio.end else {})
 
