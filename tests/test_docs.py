@@ -27,7 +27,7 @@ TINY = ["size=tiny", "trainer.budget=null", "trainer.max_steps=2", "batch.second
 TINY += ["scoring.clips=0", "trainer.devices=1", "trainer.max_restarts=0", "trainer.rehearse=false"]
 OFFLINE = {"train": TINY, "prepare": ["recognizer=null"], "evaluate": [*NO_JUDGES, "max_clips=1"]}
 ONLY_COMPOSED = [  # a command with one of these is not run, since it needs:
-    *("kokoro", "you/mine", "listen=true", "excerpts/", "=ru/"),  # a download
+    *("kokoro", "you/mine", "listen=true", "excerpts/", "=ru/", "=kathleen/"),  # a download
     *("step_000", "--multirun", "plbert", "recipe=styletts2"),  # a longer run
     *("proofread ", "=-", "doctor"),  # a person, a pipe or a particular machine
 ]
