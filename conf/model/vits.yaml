@@ -54,7 +54,8 @@ objective:
   alignment_noise_steps: 5000  # over which it falls to 0
   duration_discriminator: false  # VITS2
   spectral_fft_sizes: []
-  weights: {mel: 45, spectral: 0, periodicity: 0, kl: 1, duration: 1, pitch: 20, adversarial: 1, feature: 2}
+  weights: {mel: 45, spectral: 0, periodicity: 0, kl: 1, duration: 1, pitch: 20, adversarial: 1, feature: 2,
+    duration_adversarial: 0.1}
   catch_up: {generated: 0.2, recorded: 0.05, discriminators: 0.05, rest: 0.7}  # when init_from lacks some networks
 
 cpu_advice: Here, size=tiny learns a small vocabulary in minutes, and recipe=vits_finetune adapts a published voice.

@@ -65,7 +65,7 @@ _VITS_OBJECTIVE = {
     "catch_up": None,
     "token_multiple": 1,
     "pad_to_class": False,
-    "weights": {"periodicity": 0, "pitch": 0},
+    "weights": {"periodicity": 0, "pitch": 0, "duration_adversarial": 0.1},
 }
 _ABSENT_ARGUMENTS: dict[str, dict[str, Any]] = {  # of our own classes only: a user's may not take them
     "models.vits.Flow": {"transformer": False},

@@ -33,6 +33,7 @@ class LossWeights:
     feature: float
     periodicity: float = 0.0
     pitch: float = 0.0
+    duration_adversarial: float = 0.1  # at 1 it outweighed the regression, and every token came to last one frame
 
 
 @dataclass(frozen=True)

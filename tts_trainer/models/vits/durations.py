@@ -228,7 +228,7 @@ class DeterministicDurationPredictor(AnyLayout):
         self.output = nn.Conv1d(inner_channels, 1, 1)
 
     def loss(self, hidden: Tensor, mask: Tensor, speaker: Tensor | None, durations: Tensor) -> Tensor:
-        predicted = self.predict(hidden, mask, speaker, noise=0.0)
+        predicted = self.predict(hidden, mask, speaker, noise=1.0)
         return _total((predicted - (durations[:, None].to(predicted.dtype) + 1e-6).log()).square(), mask)
 
     def predict(self, hidden: Tensor, mask: Tensor, speaker: Tensor | None, noise: float | Tensor) -> Tensor:
@@ -247,11 +247,6 @@ class AdversarialDurationPredictor(DeterministicDurationPredictor):
     def __init__(self, channels: int, inner_channels: int, kernel: int, dropout: float, speaker_channels: int) -> None:
         super().__init__(channels, inner_channels, kernel, dropout, speaker_channels)
         self.noise = nn.Conv1d(1, channels, 1, bias=False)
-
-    def loss(self, hidden: Tensor, mask: Tensor, speaker: Tensor | None, durations: Tensor) -> Tensor:
-        """Returns L_mse. Synthesis rounds up, so the target is half a frame less, or most tokens would gain a frame."""
-        predicted = self.predict(hidden, mask, speaker, noise=1.0)
-        return _total((predicted - (durations[:, None].to(predicted.dtype).clamp(min=1) - 0.5).log()).square(), mask)
 
     def predict(self, hidden: Tensor, mask: Tensor, speaker: Tensor | None, noise: float | Tensor) -> Tensor:
         z_d = torch.randn_like(at_least_float32(hidden[:, :1])) * noise

@@ -57,7 +57,7 @@ class VitsObjective(BaseObjective):
             mask, tokens = length_mask(batch.token_lengths, batch.tokens.shape[1]), context.totals.tokens
             d_hat = self.model.duration_predictor.predict(encoding.text, mask, encoding.speaker, noise=1.0)
             of_g, of_d = self.duration_discriminator.losses(encoding.text, mask, encoding.durations, d_hat)
-            groups["generator"]["duration_adversarial"] = self.weights.duration * of_g / tokens
+            groups["generator"]["duration_adversarial"] = self.weights.duration_adversarial * of_g / tokens
             groups["duration_discriminator"] = {"duration_discriminator": of_d / tokens}
         return Losses(groups)
 
