@@ -86,6 +86,7 @@ def test_music_is_excluded_and_hum_hiss_and_a_gated_hum_are_not(tmp_path):
     for index, behind in enumerate([0.2 * waves[0].std() * chords(10, RATE), hum, noise(10 * RATE, -40), hum]):
         waves[index] = waves[index] + behind[: len(waves[index])]
     waves[3] = np.pad(waves[3], RATE)
+    waves[4] = (waves[4] + hum[: len(waves[4])]) * 10 ** (0.3 * np.sin(1.5 * time[: len(waves[4])]) - 0.3)
     manifest = corpus_of(tmp_path, waves)
     for keys, expected in [({}, [1]), ({"denoise": True}, [1]), ({"keep_music": True}, [])]:
         findings = survey(manifest, NATIVE, **keys).findings
@@ -118,6 +119,13 @@ def test_only_the_noisy_clip_is_denoised_and_only_in_the_cache(spoilt, tmp_path)
     findings = survey(spoilt, NATIVE, denoise=True, **keys).findings
     assert [(one.line, one.code) for one in findings if one.code in ("noisy", "denoised")] == [(2, "denoised")]
     assert (spoilt.parent / "1.wav").read_bytes() == before
+
+
+def test_padding_is_not_taken_for_the_noise_to_remove(tmp_path):
+    wave = speech(0)
+    manifest = corpus_of(tmp_path, [np.pad(wave + noise(len(wave), -45), RATE // 2)])
+    codes = {finding.code for finding in survey(manifest, NATIVE, denoise=True).findings}
+    assert codes & {"noisy", "denoised"} == {"denoised"}
 
 
 def test_trimming_keeps_all_the_speech_and_the_margin(spoilt):

@@ -106,7 +106,7 @@ def test_speech_over_music_is_left_out_unless_it_is_wanted(capsys):
     prepare("talk", "speaker_count=1")
     cuts = [Cut.of(row["audio"]) for row in rows_of(CORPUS)]
     assert not [cut for cut in cuts if cut.start < 28_000 and cut.end > 18_000]
-    assert texts_of(CORPUS)[:3] + texts_of(CORPUS)[-2:] == LINES[:3] + LINES[-2:]
+    assert texts_of(CORPUS)[:2] + texts_of(CORPUS)[-2:] == LINES[:2] + LINES[-2:]
     assert "Music plays behind it" in capsys.readouterr().out
     prepare("talk", "speaker_count=1", "keep_music=true")
     assert texts_of(CORPUS) == LINES

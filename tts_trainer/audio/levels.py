@@ -54,12 +54,13 @@ def measure_levels(wave: np.ndarray, sample_rate: int) -> Levels:
     return Levels(speech, lead, tail, noise, is_noisy, has_music(wave, sample_rate), _decay(bands))
 
 
-def denoise(wave: np.ndarray, sample_rate: int) -> np.ndarray:
+def denoise(wave: np.ndarray, sample_rate: int, noise_level: float) -> np.ndarray:
     """Spectral gating (Sainburg et al., 2020), by its authors' package. It takes the quietest tenth for noise."""
     from noisereduce import reduce_noise
 
     size = 2 ** round(np.log2(_GATE_SECONDS * sample_rate))
     frames = _frames(wave, 4 * size)
+    frames = frames[np.square(frames).mean(axis=1) > 10 ** (noise_level / 10) / 4]  # not padding, or a fade
     noise = frames[np.argsort(frames.std(axis=1))[: max(4, len(frames) // 10)]].ravel()
     gate = {"n_fft": size, "n_std_thresh_stationary": _GATE_DEVIATIONS, "time_mask_smooth_ms": 1000 * _GATE_SECONDS}
     return reduce_noise(wave, sample_rate, stationary=True, y_noise=noise, chunk_size=None, padding=2048, **gate)

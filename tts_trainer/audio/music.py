@@ -12,7 +12,8 @@ _RATE, _WINDOW, _HOP, _LOWEST_BIN = 6000, 512, 128, 4  # 45 Hz to 3 kHz
 _APART, _PAIRS = 2, 4  # a partial is held if this many pairs of frames agree, which takes 0.19 s
 _LEAST_COHERENCE = 0.97
 _FAINTEST, _LOUDEST = 1e-5, 0.03  # of the mean power. A louder partial may be a long vowel
-_ABOVE_HUM = 5  # times the power below which its frequency seldom falls
+_ABOVE_HUM = 3  # times the power that its frequency has in the quietest third of the frames
+_HUM_SHARE = 0.25  # of the frames. What is held for longer is hum that swells, or a fan
 _GATED = 1e-4  # of the mean power. Padding and a noise gate stop even hum
 _MUSICAL_SHARE = 0.11  # of a clip's frames. Speech alone has about 0.01, and in a bare room 0.03
 
@@ -34,9 +35,9 @@ def held_notes(wave: np.ndarray, sample_rate: int) -> np.ndarray:
     is_peak = (middle >= np.roll(middle, 1, axis=1)) & (middle >= np.roll(middle, -1, axis=1))
     usual = (totals := power.sum(axis=1)).mean()
     sounding = power[totals >= _GATED * usual]
-    floor = np.sort(sounding, axis=0)[len(sounding) // 10]
-    is_faint = (held > _FAINTEST * usual) & (held < _LOUDEST * usual)
-    return (is_steady & is_peak & is_faint & (held > _ABOVE_HUM * floor)).any(axis=1)
+    floor = np.sort(sounding, axis=0)[len(sounding) // 3]
+    is_held = is_steady & is_peak & (held > _FAINTEST * usual) & (held < _LOUDEST * usual)
+    return (is_held & (held > _ABOVE_HUM * floor) & (is_held.mean(axis=0) < _HUM_SHARE)).any(axis=1)
 
 
 def has_music(wave: np.ndarray, sample_rate: int) -> bool:

@@ -137,7 +137,7 @@ class AudioCache:
         wave, notes = repair(decoded, file.samplerate, self.sample_rate)
         levels = measure_levels(wave, self.sample_rate)
         if self.denoises and levels.is_noisy and not levels.has_music:
-            wave = denoise(wave, self.sample_rate).clip(-1, 1)
+            wave = denoise(wave, self.sample_rate, levels.speech - levels.above_noise).clip(-1, 1)
             notes["denoised"] = f"Its speech was only {levels.above_noise:.0f} dB above the noise."
             levels = measure_levels(wave, self.sample_rate)._replace(has_music=False, decay=levels.decay)
         return wave, notes, levels, len(decoded) / file.samplerate

@@ -56,7 +56,7 @@ POLICY: dict[str, tuple[Action, str]] = {
     "padded": ("repaired", _NOTHING),
     "trimmed": ("repaired", _NOTHING),
     "denoised": ("repaired", "Its copy in the cache was denoised. data.denoise=false keeps the noise."),
-    "noisy": ("warned", "The voice will learn the noise. Record it again or remove the row, or use data.denoise=true."),
+    "noisy": ("warned", "The voice will learn the noise. Record it again, or remove the row."),
     "music": ("excluded", "Use a recording without music. If it has none, or is sung, add data.keep_music=true."),
     "reverberant": ("warned", "The voice will learn the room. Record nearer the microphone, or among soft things."),
     "edge_silence": ("warned", "The voice will learn to wait. Leave out data.trim_silence=null in a new run."),

@@ -201,6 +201,8 @@ def _refusals(survey: Survey, data: DataSettings, limits: InputLimits, base_spea
             f"{excluded:,} of {total:,} rows ({excluded / total:.1%}) are excluded ({why}), which is more than "
             f"data.max_excluded={data.max_excluded:g}. Correct them, or accept the loss with "
             f"data.max_excluded={-(-100 * excluded // total) / 100:g}"
+            + ". If what was taken for music is none, add data.keep_music=true"
+            * ("music" in reasons)
         )
     # A base voice's speaker may be there for validation alone.
     listed = {row.speaker for row in survey.rows if not row.held_out or row.speaker not in base_speakers}
