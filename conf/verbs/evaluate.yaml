@@ -4,7 +4,7 @@ defaults:
   - /recognizer
   - _self_
 
-data: {denoise: false}  # the recordings are scored as they are
+data: {denoise: false, keep_music: true}  # the recordings are scored as they are
 voice: null  # given a run folder, every kept checkpoint is scored and ranked
 base: auto  # any voice to compare it with, by a paired test; auto is the init_from of its run
 report: null  # FILE.json; a page for listening is written beside it

@@ -30,7 +30,8 @@ def held_notes(wave: np.ndarray, sample_rate: int) -> np.ndarray:
         return np.mean([values[first : len(values) - _PAIRS + 1 + first] for first in range(_PAIRS)], axis=0)
 
     held = over_pairs(power[_APART:] + power[:-_APART]) / 2
-    is_steady = np.abs(over_pairs(spectra[_APART:] * spectra[:-_APART].conj())) > _LEAST_COHERENCE * held
+    advance = over_pairs(spectra[_APART:] * spectra[:-_APART].conj())
+    is_steady = (np.abs(advance) > _LEAST_COHERENCE * held) & ~_is_mains(advance)
     middle = power[(_APART + _PAIRS) // 2 :][: len(held)]
     is_peak = (middle >= np.roll(middle, 1, axis=1)) & (middle >= np.roll(middle, -1, axis=1))
     usual = (totals := power.sum(axis=1)).mean()
@@ -44,3 +45,10 @@ def has_music(wave: np.ndarray, sample_rate: int) -> bool:
     """Judges a clip by itself. A second without notes is added, so that one long vowel counts little."""
     notes = held_notes(wave, sample_rate)
     return bool(notes.sum() > _MUSICAL_SHARE * (len(notes) + _RATE / _HOP))
+
+
+def _is_mains(advance: np.ndarray) -> np.ndarray:
+    """Whether each partial's advance puts it within 1 Hz of a harmonic of 50 or 60 Hz. A compressor makes hum swell."""
+    centres, turn = (np.arange(advance.shape[1]) + _LOWEST_BIN) * _RATE / _WINDOW, 2 * np.pi * _APART * _HOP / _RATE
+    hertz = centres + np.angle(advance * np.exp(-1j * turn * centres)) / turn
+    return ((hertz + 1) % 50 < 2) | ((hertz + 1) % 60 < 2)

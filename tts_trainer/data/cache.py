@@ -28,7 +28,7 @@ from tts_trainer.errors import DataError
 logger = logging.getLogger(__name__)
 
 # Raise the first number when a change to decoding, repair, pitch or the front ends changes what is stored.
-VERSION = f"3 {soundfile.__libsndfile_version__} {soxr.__version__} {Levels._fields}"
+VERSION = f"4 {soundfile.__libsndfile_version__} {soxr.__version__} {Levels._fields}"
 
 _OVERHANG_SECONDS = 0.1  # segment times are rounded, so an end may lie a little beyond the recording's
 

@@ -84,7 +84,7 @@ def gather(source: Path, out: Path, settings: PrepareSettings, device: torch.dev
             current.facts |= {"notes": failures, "voices": before.facts["voices"]}
     if saved:
         logger.info("The corrections in %s are now in %s.", ", ".join(saved), LIST)
-    _conclude(current, settings.out or "")
+    _conclude(current, settings.out or "", settings.keep_music)
 
 
 def _require_usable(recordings: Sequence[Recording], settings: PrepareSettings) -> None:
@@ -160,7 +160,7 @@ def _describe(recording: Recording, result: Result, found: Sequence[str | int], 
         logger.info("  %s", line)
     if share < LEAST_KEPT:
         suspects = f"that {recording.text.name} is its text, and " if recording.text else ""
-        logger.warning("Much of %s is left out. Check %sthat its language is right.", recording.path, suspects)
+        logger.warning("Much of %s is left out. See why above, and check %sits language.", recording.path, suspects)
 
 
 def _warn_of_earlier_sound(current: PreparedList, digest: str, entry: Entry) -> None:
@@ -201,7 +201,7 @@ def _alone_in(out: Path) -> Iterator[None]:
         raise UserError(f"Another command is preparing {out}. Wait for it, or choose another out.") from None
 
 
-def _conclude(current: PreparedList, out: str) -> None:
+def _conclude(current: PreparedList, out: str, keep_music: bool) -> None:
     problems = [*current.findings, *current.problems()]
     for finding in problems[:NOTES_PRINTED]:
         logger.warning("%s: %s", finding.file, finding.cause)
@@ -220,4 +220,4 @@ def _conclude(current: PreparedList, out: str) -> None:
             logger.info("  %s: %.1f minutes, such as %s", speaker, sum(clip.seconds for clip in own) / 60, sample)
     corpus = quoted(f"data.path={out}")
     logger.info("Proofread them with `python -m tts_trainer proofread %s`, or open %s.", corpus, page)
-    logger.info("Then train with %s", corpus)
+    logger.info("Then train with %s%s", corpus, " data.keep_music=true" * keep_music)
