@@ -13,6 +13,7 @@ choices:
   _target_: tts_trainer.models.kokoro.KokoroChoices
   last_phase: auto
   text: auto
+  speech: auto
   precision: auto
   options:
     last_phase:
@@ -27,6 +28,14 @@ choices:
       new_language:
         objective:
           phases: {layers: 0, language: 2000}
+    speech:
+      usual: {}
+      little:
+        objective:
+          phases: {recordings: 20, style: 50, adapters: 20}
+          phase_optimizers: {layers: {trunk: {lr: 1.5e-4}}}  # the schedule has nearly halved it when that phase begins
+        trainer: {max_steps: 200}
+        checkpoint: {per_run: 4}
     precision:
       usual: {}
       bf16: {trainer: {precision: bf16}}

@@ -100,7 +100,8 @@ def test_a_budget_ends_the_run_in_a_phase_that_it_can_afford(settings, tmp_path)
 def test_a_cpu_builds_no_discriminators_unless_they_are_asked_for(settings, tmp_path):
     free = [item for item in settings if not item.startswith(("objective.phases", "objective.discriminators"))]
     last = read_checkpoint(max(run(free, tmp_path, "trainer.max_steps=1").glob("checkpoints/*.ckpt")))
-    assert last["config"]["choices"]["last_phase"] == "layers"
+    assert (last["config"]["choices"]["last_phase"], last["config"]["choices"]["speech"]) == ("layers", "little")
+    assert last["config"]["objective"]["phases"]["adapters"] == 20
     assert not any(key.startswith("discriminators.") for key in last["state_dict"])
 
 

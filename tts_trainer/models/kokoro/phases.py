@@ -21,6 +21,7 @@ TRAINS = {  # in the order in which they run
     "discriminators": ("discriminators",),
     "everything": (*LAYERS, "wave_generator", "text_encoder", "plbert", "discriminators"),
 }
+LITTLE_SECONDS = 60
 
 
 class KokoroChoices:
@@ -37,6 +38,12 @@ class KokoroChoices:
 
     def text(self, _: Mapping[str, str]) -> tuple[str, str]:
         return "frozen", "training the text encoder and PL-BERT, as `new_language` does, has shown no gain yet"
+
+    def speech(self, chosen: Mapping[str, str]) -> tuple[str, str]:
+        seconds = self.situation.corpus_seconds
+        if seconds < LITTLE_SECONDS and chosen["last_phase"] == "layers":
+            return "little", f"{seconds:.0f} s are soon aligned, so the run is short and reaches `layers` early"
+        return "usual", "the phases have their full length"
 
     def precision(self, _: Mapping[str, str]) -> tuple[str, str]:
         return self.situation.precision()
