@@ -222,6 +222,7 @@ class Output:
         digest = digest_of(*(weights[name].cpu().contiguous().numpy() for name in sorted(weights)))
         with _alone_at(self.path), self._naming_failures():
             made = {file.stem for file in self.kind.files(self.path) if file.name != RECORD}
+            old: dict[str, Any]
             try:
                 old = json.loads((self.path / RECORD).read_bytes()) if made else {"weights": digest, "clips": {}}
                 changes = ["other weights"] * (old["weights"] != digest)
