@@ -28,7 +28,7 @@ from tts_trainer.evaluation.speakers import SpeakerEncoder
 from tts_trainer.export import sherpa
 from tts_trainer.export.kokoro import export_kokoro
 from tts_trainer.export.styletts2 import NOISE_SAMPLES, GivenNoise, export_styletts2
-from tts_trainer.export.tracing import SPECTRA
+from tts_trainer.export.tracing import TYPICAL_FRAME
 from tts_trainer.nn.conditions import SpeakerTable
 
 pytestmark = pytest.mark.long
@@ -312,13 +312,15 @@ def test_each_pair_is_a_speaker_in_styletts2s_graph(reference, tmp_path):
     voice = Voice.load(reference("styletts2_ms"))
     voice.model.speaker_styles.emotion_names.data *= 30
     export_styletts2(voice, tmp_path / "a.onnx")
-    tables, noise = json.loads((tmp_path / "a.onnx.json").read_text()), torch.randn(NOISE_SAMPLES)
+    tables = json.loads((tmp_path / "a.onnx.json").read_text())
+    noise = torch.randn(NOISE_SAMPLES, generator=torch.Generator().manual_seed(0))
     inputs = {"tokens": np.array(voice.tokenizer.encode("ab c")), "noise": noise.numpy()}
     inputs |= {"speaker": np.array([tables["speakers"].index("bob_sad")]), "scales": np.float32([1, 0.3, 0.7])}
     (played,) = onnxruntime.InferenceSession(tmp_path / "a.onnx").run(None, inputs)
-    with GivenNoise(noise):
-        ours = voice.synthesize("ab c", "bob", emotion="sad")
-    assert SPECTRA.distance(ours, played / max(1, np.abs(played).max())) < 0.02
+    for emotion in "sad", "neutral":  # rounding flips an angle of the source in a few frames
+        with GivenNoise(noise):
+            ours = voice.synthesize("ab c", "bob", emotion=emotion)
+        assert (TYPICAL_FRAME.distance(ours, played / max(1, np.abs(played).max())) < 0.02) == (emotion == "sad")
 
 
 def test_each_pair_is_a_voice_pack_for_the_published_kokoro(reference, tmp_path):
