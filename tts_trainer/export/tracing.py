@@ -138,7 +138,7 @@ class Graph(nn.Module):
         self.speakers, rows, offsets = list(variants), [], []
         for speaker, conditions in variants.values():
             rows.append(voice.speaker_id(speaker))
-            offsets.append(voice.offset(rows[-1], **language | conditions))
+            offsets.append(voice.offset(rows[-1], strength=1.0, **language | conditions))
         tensors = [offset.cpu().float() for offset in offsets if isinstance(offset, Tensor)]
         self.register_buffer("rows", torch.tensor(rows))
         self.register_buffer("offsets", torch.cat(tensors) if tensors else None)

@@ -25,10 +25,7 @@ DIP = 10 ** (-25 / 10)  # of a phrase's mean power; a speaker may change in two 
 # In seconds of speech that is typical of a voice. A turn begins more readily at a pause than within a phrase.
 TURN_COST, TURN_WITHIN_PHRASE_COST, LEAST_MARGIN = 0.3, 0.4, 0.1
 MUSIC_STEP = 0.5  # seconds
-MUSICAL_SHARE, FULLEST_SHARE = (
-    0.06,
-    0.3,
-)  # of a step's frames with a held note: more is a sign of music, up to the second
+MUSICAL_SHARE, FULLEST_SHARE = 0.06, 0.3  # of a step's frames with a held note: a sign of music, and a sure one
 MUSIC_COST, MUSIC_MARGIN = 0.8, 0.32  # in such shares. The margin adds about 3 s to each end of the music
 
 Embed = Callable[[Sequence[Span], float], np.ndarray]
@@ -45,7 +42,9 @@ def tell_voices(
     """The voices are learnt from the `clear` phrases. `power` is each frame's, and `count` that of the speakers."""
     spans = [(phrase.start, phrase.end) for phrase in clear if phrase.end - phrase.start >= SHORTEST_CLUSTERED]
     windows = [window for span in spans for window in _windows(span, WINDOW_SECONDS, WINDOW_SECONDS)]
-    voices, centres = find_voices(embed(windows, WINDOW_SECONDS), count) if windows else (np.zeros(0), np.zeros(0))
+    if not windows:
+        return Voices([0] * len(phrases), [])
+    voices, centres = find_voices(embed(windows, WINDOW_SECONDS), count)
     if len(centres) < 2:
         return Voices([0] * len(phrases), centres.tolist())
 
