@@ -18,12 +18,14 @@ import pytest
 import torch
 
 from tests.data_layer.corpora import LIMITS, TEXTS, data_settings, simple_corpus, text_settings, write, write_clip
+from tests.support import settings_of
 from tts_trainer.data import cache, clips, folder, packs, stamps
 from tts_trainer.data.check import survey
 from tts_trainer.data.corpus import CorpusRequest
 from tts_trainer.data.index import DamagedIndex
 from tts_trainer.data.manifests import shards
 from tts_trainer.data.resources import own_task
+from tts_trainer.engine.startup.corpus import open_corpus
 from tts_trainer.errors import DataError, UserError
 from tts_trainer.tasks.cache import cache as cache_verb
 from tts_trainer.text.reader import Reader
@@ -115,6 +117,52 @@ def test_a_change_is_noticed_and_only_its_work_is_done(corpus, calls, change):
     CHANGES[change](corpus)
     assert request(corpus, max_excluded=0.5).open().fingerprint != before
     assert calls["decode"] <= 1 and calls["read"] <= 1
+
+
+def test_audio_that_was_found_from_the_working_folder_is_looked_for_again_from_another(corpus, tmp_path, monkeypatch):
+    listed = (corpus / "metadata.csv").rename(tmp_path / "metadata.csv")
+    other = simple_corpus(tmp_path / "other", clips=12, seconds=0.5).parent
+    for working, seconds in (corpus, 0.4), (other, 0.5):
+        monkeypatch.chdir(working)
+        clips = request(listed).open().train
+        assert clips.seconds == pytest.approx(seconds * len(clips))
+
+
+def test_a_corpus_that_holds_its_audio_is_not_checked_again_from_another_folder(corpus, calls, monkeypatch):
+    for working in corpus.parent, corpus, corpus.parent.parent:
+        monkeypatch.chdir(working)
+        request(corpus).open()
+    assert calls["read_corpus"] == 1
+
+
+def test_a_folder_of_audio_that_arrives_late_is_taken_in(corpus):
+    listed = write(corpus / "filelists/all.txt", (corpus / "metadata.csv").read_text() + "late/x.wav|anna|More.\n")
+    before = request(listed, max_excluded=0.5).open()
+    write_clip(corpus / "late/x.wav")
+    after = request(listed, max_excluded=0.5).open()
+    assert len(after.train) + len(after.validation) == len(before.train) + len(before.validation) + 1
+
+
+def test_a_report_within_the_corpus_is_no_change(corpus, calls):
+    request(corpus).check(corpus / "report.json", None)
+    request(corpus).open()
+    assert calls["read_corpus"] == 1
+
+
+def test_the_verb_spares_a_relative_run_and_another_nodes_cache(corpus, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "runs/mine").mkdir(parents=True)
+    keys = [f"data.path={corpus}", "run_dir=runs/mine", "text.frontend=characters", "speaker_encoder=null"]
+    leaders = open_corpus(config := settings_of("vits_ms", keys), None, {}, trains=True)
+    index, identity = leaders.index.path, leaders.identity
+    del leaders
+    gc.collect()
+    monkeypatch.chdir(corpus)
+    cache_verb({"remove": "unneeded", "data": {"cache_dir": None}})
+    assert index.exists()
+    followers = open_corpus(config, None, {}, trains=True, identity=identity)
+    with pytest.raises(UserError, match="A running command uses"):
+        cache_verb({"remove": followers.index.path.parent.name, "data": {"cache_dir": None}})
 
 
 def test_a_list_that_is_edited_while_it_is_checked_is_read_again(corpus):

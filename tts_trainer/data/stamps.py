@@ -39,14 +39,16 @@ class Watched(NamedTuple):
     folders: list[str]  # for the files in them
     trees: list[str]  # for all files below them, but for runs, hidden folders and the cache
     cache: str
-    digest: str | None = None  # of their stamps; None if they were not at rest
+    working_folder: str | None = None  # given if another one might lead to other audio
+    digest: str | None = None  # of their stamps; None if they cannot be relied on
 
     def since(self, read_at: int) -> "Watched":
         """Notes the stamps of a corpus whose reading began at that `time.time_ns()`."""
         return self._replace(digest=self._look(read_at))
 
     def is_unchanged(self) -> bool:
-        return self.digest is not None and self.digest == self._look()
+        is_same_place = self.working_folder in (None, str(Path.cwd()))
+        return is_same_place and self.digest is not None and self.digest == self._look()
 
     def _look(self, read_at: int | None = None) -> str | None:
         total = 0
@@ -77,11 +79,15 @@ class Watched(NamedTuple):
                         try:
                             if entry.is_dir():
                                 below += [entry.path] * (is_tree and not entry.name.startswith("."))
-                            elif not entry.name.endswith(_LOGS):
+                            elif not entry.name.endswith(_LOGS) and not _is_report(entry.path):
                                 yield entry.path, entry.stat()
                         except OSError:  # a link to nowhere
                             continue
                 waiting += [(path, True) for path in sorted(below) if not os.path.exists(f"{path}/train.log")]  # noqa: PTH110
+
+
+def _is_report(path: str) -> bool:
+    return path.endswith(".json") and os.path.exists(f"{path.removesuffix('.json')}.html")  # noqa: PTH110
 
 
 def _was_settled(status: os.stat_result, moment: int) -> bool:

@@ -82,7 +82,8 @@ def train_rank(
             require_workable(start.config, callbacks)
             config, devices = _with_devices(start.config, placement)
             meeting = Meeting(placement, config.trainer.stall_limit) if placement.ranks > 1 else None
-            opened = partial(open_corpus, config, start.tables, start.latest.contents, True)
+            is_first = not placement.local_rank
+            opened = partial(open_corpus, config, start.tables, start.latest.contents, True, first_on_node=is_first)
             corpus = meeting.leader_first(opened, lambda corpus: corpus.identity) if meeting else opened()
 
             are_gpus, count = devices[0].type == "cuda", placement.ranks * len(devices)

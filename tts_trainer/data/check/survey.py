@@ -72,7 +72,7 @@ def survey_corpus(
     survey.folder.hold()
     record = record or CorpusRecord()
     _read(survey, data, limits, record)
-    survey.watched = None if survey.folder.task else _watched(survey, data).since(began)
+    survey.watched = None if survey.folder.task else _watched(survey, data, began)
     if text:
         language, survey.language_source = choose_language(survey.rows, tokenizer, text, survey.findings)
         if language != tokenizer.language:
@@ -124,14 +124,20 @@ def _read(survey: Survey, data: DataSettings, limits: InputLimits, record: Corpu
     resolve_extras(survey.rows, data.extras, limits, findings)
 
 
-def _watched(survey: Survey, data: DataSettings) -> Watched:
+def _watched(survey: Survey, data: DataSettings, read_at: int) -> Watched:
+    """A folder of audio that is missing may turn up in many places, so no stamps can vouch for such a corpus."""
     lists = [*data.paths, *(full_path(path) for path in (data.validation_path, data.extra_texts) if path)]
     lists += [listing.path for listing in survey.listings]
     trees = [path for path in dict.fromkeys(lists) if os.path.isdir(path)]  # noqa: PTH112 - Path's may raise
     files = set(lists) - set(trees)
     folders = {os.path.dirname(path) for row in survey.rows for path in _files_of(row)}  # noqa: PTH120 - it is quicker
-    folders.update(str(folder / WORK_FOLDER) for folder in (*trees, *(file.parent for file in files)))
-    return Watched(list(map(str, files)), sorted(folders), list(map(str, trees)), str(data.cache_path))
+    homes, working = {*trees, *(file.parent for file in files)}, Path.cwd()
+    # A list's audio is looked for in its own folder first, and at last in the working folder.
+    lies_apart = any(homes.isdisjoint((folder, *folder.parents)) for folder in map(Path, folders))
+    depends_on = str(working) if lies_apart or not homes.isdisjoint(working.parents) else None
+    places = sorted(folders.union(str(home / WORK_FOLDER) for home in homes))
+    watched = Watched(list(map(str, files)), places, list(map(str, trees)), str(data.cache_path), depends_on)
+    return watched.since(read_at) if all(map(os.path.isdir, folders)) else watched
 
 
 def _files_of(row: Row) -> list[str]:

@@ -15,6 +15,7 @@ from tts_trainer.config.settings import TrainConfig
 from tts_trainer.contract import SPEAKER_EMBEDDING, Objective
 from tts_trainer.data.corpus import REPORT_NAME, Corpus, CorpusRequest
 from tts_trainer.data.record import CorpusRecord, describe_changes
+from tts_trainer.data.settings import full_path
 from tts_trainer.engine.startup.conditions import embed_speakers
 from tts_trainer.engine.startup.init_from import has_more_rows, with_stored_rows
 from tts_trainer.engine.startup.setup import input_limits
@@ -35,6 +36,7 @@ def open_corpus(
     stored: Mapping[str, Any],
     trains: bool = False,
     identity: str | None = None,
+    first_on_node: bool = True,
 ) -> Corpus:
     """`base` is the voice of the checkpoint `stored`, or of init_from. A new run has an empty `stored`.
 
@@ -44,11 +46,13 @@ def open_corpus(
     request, writes = corpus_request(config, base, stored), trains and not identity
     report = config.run_path / REPORT_NAME if writes and not stored and not request.limits.text_only else None
     voices = partial(find_second_voices, encoder_name=config.speaker_encoder if report and config.data.path else None)
+    if first_on_node:  # which may have a cache of its own
+        request.folder.hold()
     corpus = request.open(report, voices, identity)
     if stored and stored["corpus"] != corpus.fingerprint and not identity:
         _accept_or_refuse(config, corpus, stored, bool(CorpusRecord.unpack(request.record).rows), writes)
     if trains:
-        request.folder.note_run(config.run_path)
+        request.folder.note_run(full_path(config.run_path))
     return corpus
 
 
