@@ -298,6 +298,11 @@ class Objective(nn.Module, ABC):
         """Returns whether this very class sets `static = True`. A subclass may have broken the rules of `Static`."""
         return bool(vars(cls).get("static"))
 
+    @classmethod
+    def for_init_from(cls) -> type[Objective]:
+        """Returns the class that a run from `init_from` builds in place of this one, from the same settings."""
+        return cls
+
     def optional_weights(self) -> Sequence[str]:
         """Returns patterns for the names that `init_from` may lack, in a network whose other weights it has.
 

@@ -82,8 +82,9 @@ def test_the_kernel_equals_the_search_on_the_host(levels):
     assert torch.equal(search_on_device(scores, *lengths), search_on_host(scores, *lengths))
 
 
+RECOVERING = "objective._target_=tts_trainer.models.vits.FinetuneObjective"
 WAITING = {
-    "vits": ("vits_ms", [*SMALL_PAPER, "objective.discriminators_from=0.3"]),
+    "vits": ("vits_ms", [*SMALL_PAPER, RECOVERING, "objective.discriminators_from=0.3"]),
     "vits_spectral": ("vits", ["size=tiny", "objective={weights:{spectral:1,periodicity:1},spectral_fft_sizes:[128]}"]),
     **{kind: ("styletts2_ms", [*small.with_generator(kind), small.EVERY_PHASE]) for kind in small.GENERATORS},
 }

@@ -25,7 +25,7 @@ def shards():
 
 
 def with_every_phase(parts):
-    objective = objective_of("vits_ms", parts)
+    objective = objective_of("vits_ms", [*parts, "objective._target_=tts_trainer.models.vits.FinetuneObjective"])
     objective.note_fresh(Fresh(FRESH))
     for parameter in objective.parameters():  # zeroed layers would hide the gradients behind them
         parameter.data += 0.01 * torch.randn_like(parameter)

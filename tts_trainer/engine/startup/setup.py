@@ -51,7 +51,8 @@ def build_objective(config: TrainConfig, voice: VoiceDescription) -> Objective:
 def _build_objective(config: TrainConfig, spec: Mapping[str, Any], facts: Mapping[str, Any]) -> Objective:
     with seeded(torch.device("cpu"), config.seed):
         model = build_model(spec, facts)
-        objective = build(config.objective, "objective", {**facts, "model": model})
+        resolve = _class_for_init_from if config.init_from else import_class
+        objective = build(config.objective, "objective", {**facts, "model": model}, resolve)
     if not isinstance(objective, Objective):
         raise ConfigError("objective._target_ must name a subclass of tts_trainer.contract.Objective.")
     check_options(model, config.synthesis)
@@ -76,3 +77,8 @@ def _model_spec(config: TrainConfig) -> dict[str, Any]:
 def _without_conditions(model: Mapping[str, Any]) -> dict[str, Any]:
     """A config only lists their columns. The model is given their tables, once the corpus has been read."""
     return {key: item for key, item in model.items() if key != "conditions"}
+
+
+def _class_for_init_from(path: str) -> type:
+    kind = import_class(path)
+    return kind.for_init_from() if issubclass(kind, Objective) else kind

@@ -10,7 +10,8 @@ from tts_trainer.models.vits.hifigan import HifiGanDecoder
 from tts_trainer.models.vits.istft import IstftDecoder
 from tts_trainer.models.vits.latent import Flow, PosteriorEncoder
 from tts_trainer.models.vits.model import Vits
-from tts_trainer.models.vits.objective import Encoding, FinetuneObjective, VitsObjective
+from tts_trainer.models.vits.objective import Encoding, VitsObjective
+from tts_trainer.models.vits.recovery import FinetuneObjective
 from tts_trainer.models.vits.source import HarmonicSource
 from tts_trainer.models.vits.text_encoder import TextEncoder
 

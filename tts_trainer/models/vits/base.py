@@ -11,7 +11,6 @@ from tts_trainer.audio.spectra import Magnitudes
 from tts_trainer.contract import Batch, Fresh, InputLimits, Objective, ShardContext
 from tts_trainer.models.vits.durations import DurationDiscriminator, DurationFlow, SeparableNetwork
 from tts_trainer.models.vits.model import TRAINING_ONLY, Vits
-from tts_trainer.models.vits.recovery import CatchUp
 from tts_trainer.nn.discriminators import Discriminators
 from tts_trainer.nn.layers import require_at_least
 from tts_trainer.nn.losses import (
@@ -34,6 +33,20 @@ class LossWeights:
     periodicity: float = 0.0
     pitch: float = 0.0
     duration_adversarial: float = 0.1  # at 1 it outweighed the regression, and every token came to last one frame
+
+
+@dataclass(frozen=True)
+class CatchUp:
+    """The shares of a fine-tune that go to the networks which its voice lacks. See `recovery.py`."""
+
+    generated: float  # the missing posteriors learn from the voice's own speech
+    recorded: float  # then from the corpus, with all else still frozen
+    discriminators: float  # fresh discriminators learn before the generator trains against them
+    rest: float
+
+    def __post_init__(self) -> None:
+        if min(self.generated, self.recorded, self.discriminators, self.rest) < 0:
+            raise ValueError("a share of the run cannot be negative")
 
 
 @dataclass(frozen=True)

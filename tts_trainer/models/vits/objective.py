@@ -12,19 +12,16 @@ The noise in the alignment search and the duration discriminator are VITS2's (Ko
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
-from tts_trainer.contract import Batch, Fresh, Losses, Pass, Phase, ShardContext, Static
-from tts_trainer.models.vits import recovery
+from tts_trainer.contract import Batch, Losses, Objective, Pass, Phase, ShardContext, Static
 from tts_trainer.models.vits.base import AlignedLatent, BaseObjective, Windows
-from tts_trainer.models.vits.recovery import GENERATED, RECORDED, WARM_UP, CatchUp
 from tts_trainer.nn.alignment import durations_to_path, search_durations
 from tts_trainer.nn.layers import crop, length_mask
 from tts_trainer.precision import at_least_float32, full_precision
@@ -142,26 +139,22 @@ class VitsObjective(BaseObjective):
 
     def phases(self) -> Sequence[Phase]:
         start = 1.0 if self.discriminators is None else self.discriminators_from
-        return recovery.phases(self.catch_up or CatchUp(0, 0, 0, rest=1), start, self.fresh)
-
-    def earlier_phases(self, settings: Mapping[str, Any], fresh: Fresh) -> Sequence[Phase]:
-        start = settings["discriminators_from"] if settings.get("discriminators") else 1.0
-        return recovery.phases(CatchUp(**settings["catch_up"]), start, fresh) if settings.get("catch_up") else ()
+        whole = self.catch_up.rest if self.catch_up else 1.0  # 0 in a recipe that is only for `recovery.py`
+        shares = {"reconstruction": whole * start, "adversarial": whole * (1 - start)}
+        return [Phase(name, share) for name, share in shares.items() if share]
 
     def passes(self, phase: str, step: int) -> Sequence[Pass]:
         updates = {group: list(parts) for group, parts in self.parameter_groups().items()}
-        if not (adversarial := phase not in ("reconstruction", GENERATED, RECORDED)):
+        if not (adversarial := phase != "reconstruction"):
             updates.pop("discriminator", None)
         static = Static(self.draw_windows) if self.declares_static() else None
-        main = Pass("main", partial(self.losses, adversarial=adversarial), updates, static=static)
-        return [recovery.recovering_pass(main, phase, self.model) if phase in (GENERATED, RECORDED, WARM_UP) else main]
+        return [Pass("main", partial(self.losses, adversarial=adversarial), updates, static=static)]
 
-    def enter_phase(self, phase: str) -> None:
-        if phase in (GENERATED, RECORDED):
-            recovery.set_modes(self.model)
+    @classmethod
+    def for_init_from(cls) -> type[Objective]:
+        from tts_trainer.models.vits.recovery import with_recovery  # that module imports this one
 
-
-FinetuneObjective = VitsObjective  # a public name for the same class
+        return with_recovery(cls)
 
 
 def _deviation(scores: Tensor, inside: Tensor) -> Tensor:
