@@ -28,10 +28,10 @@ def say(text, pitch=50):
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("judge", [Naturalness, Dnsmos])
-def test_noise_lowers_naturalness_and_level_does_not(judge, capsys):
+@pytest.mark.parametrize(("judge", "gain"), [(Naturalness, 1), (Dnsmos, 2)])  # DNSMOS rates even clean espeak-ng low
+def test_noise_lowers_naturalness_and_level_does_not(judge, gain, capsys):
     state, model, clean = torch.get_rng_state(), judge(), say(TEXTS[0])
-    noisy = clean + np.random.default_rng(0).normal(0, clean.std(), len(clean)).astype(np.float32)
+    noisy = clean + np.random.default_rng(0).normal(0, gain * clean.std(), len(clean)).astype(np.float32)
     score = model.score(clean, RATE)
     assert 1 <= model.score(noisy, RATE) < score - 0.5 < 4.5
     assert model.score(clean / 8, RATE) == pytest.approx(score, abs=0.01)
