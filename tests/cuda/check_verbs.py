@@ -1,5 +1,6 @@
 """`prepare` and the judges give on the stand-in what they give on the CPU. `test_commands.py` runs this file."""
 
+import gc
 import json
 
 import numpy as np
@@ -15,6 +16,7 @@ TEXTS = ["Good morning to all of you.", "Please shut the window."]
 
 def on_the_card(*words):
     """Runs a command, which must succeed, and returns whether it used the card's memory."""
+    gc.collect()  # what an earlier run left would be freed meanwhile, and hide the rise
     torch.cuda.reset_peak_memory_stats()
     before = torch.cuda.memory_allocated()
     assert command(*words) == 0
