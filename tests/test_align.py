@@ -11,7 +11,12 @@ from textgrid import TextGrid
 
 from tests.models.styletts2.small import RATE, SMALL, hum, write_corpus
 from tests.support import command
+from tts_trainer.build import parse
+from tts_trainer.config.settings import TrainConfig
+from tts_trainer.errors import UserError
 from tts_trainer.models.styletts2 import StyleTts2Objective
+from tts_trainer.published import open_voice
+from tts_trainer.tasks import align
 
 
 def contents(folder):
@@ -81,3 +86,11 @@ def test_a_voice_folder_has_no_aligner_and_a_users_textgrids_are_no_output(vits_
     (tmp_path / "clip10.TextGrid").write_text("mine")
     assert command("align", f"voice={vits_run}", f"out={tmp_path}") == 2
     assert "would replace" in capsys.readouterr().err
+
+
+def test_a_checkpoint_that_lacks_weights_is_refused(styletts2_run):
+    stored = open_voice(str(styletts2_run), for_training=True)
+    lost = next(name for name in stored.weights if name.startswith("aligner."))
+    del stored.weights[lost]
+    with pytest.raises(UserError, match=lost):
+        align._objective(stored, parse(TrainConfig, stored.run["config"]), [])

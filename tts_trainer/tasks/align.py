@@ -89,7 +89,9 @@ def _objective(stored: StoredVoice, settings: TrainConfig, allow: list[str]) -> 
         raise UserError(f"This run has not yet learnt {', '.join(untrained)}, which aligning needs. Let it go on.")
     shapes = {name: tensor.shape for name, tensor in objective.state_dict().items()}
     fitting = {name: tensor for name, tensor in stored.weights.items() if shapes.get(name) == tensor.shape}
-    objective.load_state_dict(fitting, strict=False)
+    if missing := sorted(shapes.keys() - stored.weights.keys()):
+        raise UserError(f"This checkpoint lacks {len(missing)} of its run's weights, such as {missing[0]}.")
+    objective.load_state_dict(fitting, strict=False)  # a head on the pretrained network has another width without it
     return objective
 
 
