@@ -86,6 +86,15 @@ scoring:  # of what the voice says, at validation. It chooses the best checkpoin
   patience: null  # stop after this many scorings without a clear gain
   restore_best: true  # once the scores have fallen, voice/ keeps the best checkpoint's weights
 
+teacher:  # a large voice that learns the corpus first, and then reads further texts for the run to learn from
+  recipe: null  # of its run, such as kokoro_finetune
+  overrides: []  # of that recipe, such as ["trainer.max_steps=500"]
+  voice: null  # in place of that run: a voice that has learnt the corpus's speakers already
+  training_share: 0.2  # of trainer.budget, at most
+  reading_share: 0.2  # likewise, beside what its training has left
+  minutes: 120  # of its speech, at most
+  recordings_share: 0.2  # of the audio that the run then trains on, at least
+
 log:
   every_steps: 50
   sample_speakers: 32  # how many speakers get samples

@@ -19,6 +19,7 @@ scoring: {step_seconds: 0.5}
 choices:  # a new run settles each `auto` in this order, and prints why. A key that you give wins over any option
   _target_: tts_trainer.models.vits.finetuning.FinetuneChoices
   objective: auto
+  teacher: auto
   prior: auto
   source: auto
   recovery: auto
@@ -48,10 +49,21 @@ choices:  # a new run settles each `auto` in this order, and prints why. A key t
         checkpoint: {every_steps: 500}
         synthesis: {noise: 0, duration_noise: 0}
 
+    teacher:
+      none: {}
+      kokoro:
+        teacher:
+          recipe: kokoro_finetune
+          overrides:  # its short phases, and no time for saves or scores on the way
+            [choices.speech=little, trainer.max_steps=600, trainer.max_epochs=70,
+             checkpoint.per_run=null, checkpoint.keep=1, scoring.clips=0]
+        trainer: {max_steps: 20000}
+        checkpoint: {every_steps: 2000, per_run: 8}
+
     prior:
       usual: {}
-      new_language:  # for new_decoder
-        objective: {_target_: tts_trainer.models.vits.new_decoder.NewLanguageObjective, noise: 0}
+      trained:  # for new_decoder
+        objective: {_target_: tts_trainer.models.vits.new_decoder.TrainedPriorObjective, noise: 0}
         optimizer:
           overrides: {text_encoder: {lr: 3.0e-4}, flow: {lr: 3.0e-4}}
 

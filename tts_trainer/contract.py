@@ -194,6 +194,9 @@ class Situation:
     corpus_language: str
     corpus_seconds: float  # of the speech to train on
     new_symbols: Sequence[str]  # of the corpus
+    takes_plain_text: bool  # a clip needs ordinary writing and a speaker, and no phonemes or further columns
+    max_steps: int
+    budget: float  # seconds, and infinite without one
 
     def precision(self) -> tuple[str, str]:
         """Returns the choice of a recipe that was measured in bf16 on a CPU."""

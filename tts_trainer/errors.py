@@ -43,6 +43,9 @@ class Stopped(SystemExit):
         super().__init__(128 + signal)
         self.signal = signal
 
+    def __reduce__(self) -> tuple[type["Stopped"], tuple[int]]:
+        return Stopped, (self.signal,)
+
 
 def suggest(word: str, choices: Iterable[str], most: int = 20) -> str:
     """Returns the end of a message about an unknown `word`: the closest choice, if any, and a list of the choices."""

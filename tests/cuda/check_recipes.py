@@ -44,7 +44,7 @@ CASES = {  # a recipe, and after a space what is special
     "vits_direct": case(*VITS),
     "vits_recover": case(start="piper", corpus="solo"),
     "vits_finetune": case(start="piper", steps=6),
-    "vits_finetune new_language": case("choices.prior=new_language", start="piper", steps=6),
+    "vits_finetune trained": case("choices.prior=trained", start="piper", steps=6),
     "vits_finetune adversarial": case(
         "choices={objective:adversarial,source:grafted,recovery:full}", SMALL_PAPER[-1], start="piper", steps=8
     ),

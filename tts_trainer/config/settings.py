@@ -203,6 +203,28 @@ class ScoringSettings:
 
 
 @dataclass(frozen=True)
+class TeacherSettings:
+    recipe: str | None
+    overrides: list[str]
+    voice: str | None
+    training_share: float
+    reading_share: float
+    minutes: float
+    recordings_share: float
+
+    def __post_init__(self) -> None:
+        require_at_least(self, 0, "training_share", "reading_share", "minutes", exclusive=True)
+        if self.training_share + self.reading_share >= 1:
+            raise ValueError("training_share and reading_share must add up to less than 1, to leave time for the run")
+        if not 0 <= self.recordings_share < 1:
+            raise ValueError(f"recordings_share is a share from 0 to below 1, not {self.recordings_share}")
+
+    @property
+    def is_used(self) -> bool:
+        return bool(self.recipe or self.voice)
+
+
+@dataclass(frozen=True)
 class LogSettings:
     every_steps: int
     sample_speakers: int
@@ -243,6 +265,7 @@ class TrainConfig:
     speaker_encoder: str | None
     naturalness: bool
     scoring: ScoringSettings
+    teacher: TeacherSettings
     choices: dict[str, Any]
     origin: Origin = field(default_factory=Origin)
 

@@ -18,7 +18,7 @@ from tts_trainer.audio.repair import AudioFault
 from tts_trainer.console import working_on
 from tts_trainer.contract import InputLimits
 from tts_trainer.data.cache import AudioCache, open_recording
-from tts_trainer.data.check.survey import Survey, survey_corpus
+from tts_trainer.data.check.survey import Survey, add_teacher_speech, survey_corpus
 from tts_trainer.data.clips import BatchReader, Clips
 from tts_trainer.data.demo import VOICES, demo_corpus
 from tts_trainer.data.folder import CorpusFolder, exclusive, short_digest
@@ -29,7 +29,7 @@ from tts_trainer.data.packs import new_name
 from tts_trainer.data.record import Change, CorpusRecord
 from tts_trainer.data.report.files import write_reports
 from tts_trainer.data.report.summary import summarize
-from tts_trainer.data.sampling import build_sampling, clip_weights
+from tts_trainer.data.sampling import build_sampling, clip_weights, favour_recordings
 from tts_trainer.data.settings import DataSettings, full_path
 from tts_trainer.data.stamps import Watched, source_digest
 from tts_trainer.data.texts import Passage, read_extra_texts, read_passages
@@ -66,6 +66,22 @@ class Corpus:
         """Equal for two indexes that a run cannot tell apart."""
         return str(self.index.header["identity"])
 
+    @property
+    def own_speakers(self) -> list[str]:
+        """The speakers that it has clips of. The table may also have those of a base voice."""
+        heard = set(self.train.speakers.tolist())
+        return [name for index, name in enumerate(self.speakers) if index in heard]
+
+    @property
+    def recorded_clips(self) -> int:
+        """How many of the training clips are recordings. The rest, which follow them, are a teacher's speech."""
+        return len(self.train) - int(self.index.header.get("taught", 0))
+
+    @property
+    def recorded_seconds(self) -> float:
+        frames = self.train.frames
+        return self.train.seconds * float(frames[: self.recorded_clips].sum() / frames.sum())
+
     @cached_property
     def record(self) -> torch.Tensor:
         """The packed `CorpusRecord`, for checkpoints."""
@@ -78,7 +94,8 @@ class CorpusRequest:
 
     `tokenizer` and `speakers` are a base voice's: their rows keep their ids, and new ones follow.
     With a run's packed `record`, known clips keep their order and their split. `add_columns` computes those of
-    `limits.conditions` that follow from the audio.
+    `limits.conditions` that follow from the audio. `teacher_speech` lists further clips to train on, beside which the
+    recordings make at least `recordings_share` of the audio that is drawn.
     """
 
     data: DataSettings
@@ -88,6 +105,8 @@ class CorpusRequest:
     speakers: Sequence[str] = ()
     record: torch.Tensor = field(default_factory=CorpusRecord().pack)
     add_columns: FurtherCheck = lambda survey: None
+    teacher_speech: Path | None = None
+    recordings_share: float = 0.0
 
     def __post_init__(self) -> None:
         data, limits = self.data, self.limits
@@ -133,6 +152,8 @@ class CorpusRequest:
         )
         if self._sampling:
             corpus.train.weights = clip_weights(self._sampling, corpus)
+        if self.teacher_speech:
+            corpus.train.weights = favour_recordings(corpus, self.recordings_share)
         return corpus
 
     def check(self, report: Path | None, further_check: FurtherCheck | None, task: int = 0, tasks: int = 1) -> None:
@@ -199,6 +220,8 @@ class CorpusRequest:
         else:
             survey, summary = self._concluded(self._survey(record), report, further_check)
             self.add_columns(survey)
+            if self.teacher_speech:
+                add_teacher_speech(survey, self.teacher_speech, data, limits)
             assert survey.watched
             watched, languages = survey.watched, {one.language or self._fresh.language for one in survey.utterances}
             unreadable = [finding.audio for finding in survey.findings if finding.code == "unreadable_audio"]
@@ -285,7 +308,7 @@ class CorpusRequest:
     ) -> str:
         settings = {name: value for name, value in asdict(data).items() if name not in _NOT_OF_THE_CHECK}
         settings |= {name: settings[name] and full_path(settings[name]) for name in _PATHS}
-        stored = len(record), zlib.crc32(record.numpy().data)
+        stored = len(record), zlib.crc32(record.numpy().data), self.teacher_speech
         parts = source_digest(), settings, asdict(self.limits), tokenizer.to_dict(), speakers, stored
         return short_digest(json.dumps([parts, more], sort_keys=True, default=str).encode())
 

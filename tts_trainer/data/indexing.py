@@ -45,8 +45,10 @@ class Indexed(NamedTuple):
 def index_speech(
     index: IndexWriter, survey: Survey, data: DataSettings, limits: InputLimits, record: CorpusRecord
 ) -> Indexed:
-    utterances, rows = survey.utterances, [RecordedRow.of(utterance) for utterance in survey.utterances]
-    order, ids = record.order(rows), {name: number for number, name in enumerate(survey.speakers)}
+    """A teacher's clips follow the recorded ones in training, and stay out of the record."""
+    recorded, utterances = survey.utterances, [*survey.utterances, *survey.taught]
+    rows = [RecordedRow.of(utterance) for utterance in utterances]
+    order, ids = record.order(rows[: len(recorded)]), {name: number for number, name in enumerate(survey.speakers)}
     columns = [utterance.row.extras or {} for utterance in utterances]
     if LANGUAGE in record.labels or len({utterance.language for utterance in utterances}) > 1:
         columns = [{LANGUAGE: one.language, **own} for one, own in zip(utterances, columns, strict=True)]
@@ -56,7 +58,7 @@ def index_speech(
     reader, arrays = BatchReader(survey.cache, limits), survey.folder.packs("arrays")
 
     def clips(held_out: bool) -> Iterator[Clip]:
-        for number in (number for number in order if rows[number].held_out == held_out):
+        for number in (n for n in (*order, *range(len(recorded), len(rows))) if rows[n].held_out == held_out):
             utterance, speaker = utterances[number], ids[rows[number].speaker]
             clip = _clip(utterance, data, record, survey.tokenizer.ids(utterance.sentences), speaker)
             digest.update(f"{held_out} {clip.entry.digest} {clip.speaker} {clip.frames} {clip.tokens}".encode())
@@ -76,17 +78,19 @@ def index_speech(
     with arrays:
         write_clips(index, "train", clips(False), survey.extra_texts)
         write_clips(index, "validation", clips(True))
+    index.header["taught"] = len(survey.taught)
     for tokens in survey.extra_texts:
         digest.update(ascii(tokens).encode())
     guesses = (finding.cause for finding in survey.findings if finding.code == "legacy_encoding")
     successor = record.succeeded_by([rows[number] for number in order])
+    places = ((one.row.place, one.row.text) for one in recorded)
     return Indexed(
         survey.tokenizer,
         digest.hexdigest()[:32],
         replace(successor, labels=labels, code_page=record.code_page or guessed_code_page(guesses)),
-        list_changes(record, rows, ((one.row.place, one.row.text) for one in utterances), _exclusions(survey)),
+        list_changes(record, rows[: len(recorded)], places, _exclusions(survey)),
         survey.speakers,
-        _sample_texts(utterances),
+        _sample_texts(recorded),
     )
 
 

@@ -55,3 +55,13 @@ def clip_weights(sampling: Callable[[Corpus], ArrayLike], corpus: Corpus) -> np.
             "Weights must be finite and from 0 up, and one must be above 0."
         )
     return weights
+
+
+def favour_recordings(corpus: Corpus, share: float) -> np.ndarray:
+    """Returns the clips' weights, raised so that the recordings make `share` of the audio beside a teacher's speech."""
+    train, count = corpus.train, corpus.recorded_clips
+    weights = np.ones(len(train)) if train.weights is None else train.weights.copy()
+    recorded, taught = (drawn.sum() for drawn in np.split(weights * train.frames, [count]))
+    if recorded:
+        weights[:count] *= max(1, share / (1 - share) * taught / recorded)
+    return weights

@@ -30,7 +30,9 @@ def read_passages(
     paths: Sequence[Path], data: DataSettings, tokenizer: Tokenizer, max_tokens: int | None, folder: CorpusFolder
 ) -> list[Passage]:
     """The lines of `paths`, or else the demo corpus's transcripts. A line over `max_tokens` is cut into sentences."""
-    lines = dict(_demo_lines(data) if not paths else (item for path in paths for item in _lines(path, data, tokenizer)))
+    lines = dict(
+        _demo_lines(data) if not paths else (item for path in paths for item in text_lines(path, data, tokenizer))
+    )
     texts = [(text, tokenizer.language) for text in lines.values()]
     readings = read_texts(texts, tokenizer, folder)
 
@@ -67,7 +69,8 @@ def read_extra_texts(
     return [tokenizer.ids(passage.sentences) for passage in kept]
 
 
-def _lines(path: Path, data: DataSettings, tokenizer: Tokenizer) -> Iterable[tuple[str, str]]:
+def text_lines(path: Path, data: DataSettings, tokenizer: Tokenizer) -> Iterable[tuple[str, str]]:
+    """Yields each text of a file, after its place there."""
     options = ReadOptions(encoding=data.encoding, language=tokenizer.language)
     findings = Findings()
     for number, line in enumerate(read_lines(path, options, findings), start=1):

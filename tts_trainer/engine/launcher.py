@@ -60,7 +60,7 @@ def run_training(settings: TrainConfig, callbacks: Sequence["Callback"] = (), as
         if supervised:
             script, packed = _script_with_classes(settings, callbacks), pickle.dumps(list(callbacks))
             job = partial(_train_supervised, settings, began, packed, script)
-            supervisor = Supervisor(job, ranks, trainer.stall_limit, fork, partial(_split_shards, folder.path))
+            supervisor = Supervisor(job, ranks, trainer.stall_limit, fork, partial(_split_shards, folder))
             supervisor.run(trainer.max_restarts, record=folder.faults)
         else:
             if as_command and placement.ranks > 1:
@@ -76,10 +76,11 @@ def _with_stored_launch(settings: TrainConfig, folder: RunFolder) -> TrainConfig
     return settings.updated("origin", given=[*settings.origin.given, *(f"trainer.{key}" for key in LAUNCH_KEYS)])
 
 
-def _split_shards(folder: Path, step: int, splits: int) -> None:
+def _split_shards(folder: RunFolder, step: int, splits: int) -> None:
     from tts_trainer.engine.state.adjustments import record_split
 
-    record_split(folder, step, splits)
+    is_teachers = folder.teacher.exists() and not (folder.teacher_speech.exists() or _has_checkpoint(folder))
+    record_split(folder.teacher if is_teachers else folder.path, step, splits)
 
 
 def _has_checkpoint(folder: RunFolder) -> bool:
@@ -116,7 +117,8 @@ def _train_here(settings: TrainConfig, placement: Placement, began: float, callb
     while True:
         heartbeat = Heartbeat()
         try:
-            return train_rank(settings, placement, heartbeat, began, callbacks)
+            train_rank(settings, placement, heartbeat, began, callbacks)
+            return
         except (RuntimeError, MemoryError) as error:
             step, clips = heartbeat.status.step, heartbeat.status.clips
             if not heartbeat.status.adjusted or placement.ranks > 1:

@@ -5,13 +5,14 @@ import math
 import signal
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 
 import torch
 from lightning.pytorch import Callback
 
 from tts_trainer.build import parse
+from tts_trainer.config.recipes import stored_config
 from tts_trainer.config.resolve import resumed, with_choices
 from tts_trainer.config.settings import TrainConfig
 from tts_trainer.console import working_on
@@ -40,15 +41,16 @@ from tts_trainer.engine.monitoring.validation import VALIDATION
 from tts_trainer.engine.startup.autotune import tuned, with_batch, with_step_for
 from tts_trainer.engine.startup.choices import choose
 from tts_trainer.engine.startup.conditions import note_vectors
-from tts_trainer.engine.startup.corpus import latest_change, open_corpus, with_grown_tables
+from tts_trainer.engine.startup.corpus import latest_change, open_corpus, open_recordings, with_grown_tables
 from tts_trainer.engine.startup.init_from import load_initial, open_initial, open_trusted
 from tts_trainer.engine.startup.setup import build_objective, describe_voice
+from tts_trainer.engine.startup.teacher import teach
 from tts_trainer.engine.state import adjustments
-from tts_trainer.engine.state.budget import Budget
+from tts_trainer.engine.state.budget import Budget, Clock
 from tts_trainer.engine.state.run import Run
 from tts_trainer.engine.step.building import build_replicas, build_stepper, chosen_kernels, compiled, plan_steps
 from tts_trainer.engine.step.graphs.switch import replayed
-from tts_trainer.errors import ConfigError, Stopped, UserError
+from tts_trainer.errors import ConfigError, DataError, Stopped, UserError
 from tts_trainer.install import require_usable
 from tts_trainer.storage.checkpoints import Checkpoints, Latest
 from tts_trainer.storage.run_folder import FolderWatch, RunFolder
@@ -74,14 +76,24 @@ class Start:
 
 def train_rank(
     asked: TrainConfig, placement: Placement, heartbeat: Heartbeat, began: float, callbacks: Sequence[Callback]
-) -> None:
-    """Trains or resumes a run as one of its ranks. `began` is the `time.time()` at which the command started."""
+) -> bool:
+    """Trains or resumes a run as one of its ranks, and returns whether it is finished.
+
+    `began` is the `time.time()` at which the command started.
+    """
+    with working_on("preparing the run"), heartbeat.while_alive():
+        start = find_start(asked)
+        require_workable(start.config, callbacks)
+        config, devices = _with_devices(start.config, placement)
+        meeting = Meeting(placement, config.trainer.stall_limit) if placement.ranks > 1 else None
+    needs_teacher = config.teacher.is_used and not start.step
+    clock = _await_teacher(start, config, devices[0], heartbeat, began, meeting) if needs_teacher else Clock(began)
+    if clock is None:
+        logger.info("Out of time, before the teacher had finished. Repeat the command to resume.")
+        return False
+
     with ExitStack() as stack:
         with working_on("preparing the run"), heartbeat.while_alive():  # a first check of a corpus may take hours
-            start = find_start(asked)
-            require_workable(start.config, callbacks)
-            config, devices = _with_devices(start.config, placement)
-            meeting = Meeting(placement, config.trainer.stall_limit) if placement.ranks > 1 else None
             is_first = not placement.local_rank
             opened = partial(open_corpus, config, start.tables, start.latest.contents, True, first_on_node=is_first)
             corpus = meeting.leader_first(opened, lambda corpus: corpus.identity) if meeting else opened()
@@ -93,7 +105,7 @@ def train_rank(
                 config, sharing = with_step_for(config, corpus, count, are_gpus)
             if sharing < count and placement.launcher in ("none", "supervisor"):  # others' ranks must stay, and idle
                 if placement.rank >= sharing:
-                    return
+                    return False
                 ranks = min(sharing, placement.ranks)
                 placement, devices = replace(placement, ranks=ranks, local_ranks=ranks), devices[:sharing]
 
@@ -106,7 +118,7 @@ def train_rank(
             if config.trainer.compile:
                 stack.enter_context(compiled(run.stepper.replicas.objectives, heartbeat))
             if not run.step:
-                run, pace, mute = tuned(run, sharing, placement.local_ranks, began)
+                run, pace, mute = tuned(run, sharing, placement.local_ranks, clock)
             run.write_config()
         workers = worker_budget(
             config.data.workers,
@@ -124,6 +136,7 @@ def train_rank(
             replayed(run.stepper, config.trainer.graphs, run.folder.path),
         ):
             _fit(run, workers.per_rank, deadline, callbacks)
+        return run.step >= run.config.trainer.max_steps
 
 
 def find_start(asked: TrainConfig) -> Start:
@@ -138,6 +151,10 @@ def find_start(asked: TrainConfig) -> Start:
         return Start(config, latest, None, tables, lexicon)
 
     folder.require_unused()
+    if folder.teacher.exists() and asked.origin.written is None and asked.trainer.schedule_steps == "auto":
+        # run_dir alone resumes the teacher's work. What the first command gave still counts as given.
+        given = (stored_config(folder.config) or asdict(asked))["origin"]["given"]
+        asked = asked.updated("origin", given=[*given, *asked.origin.given])
     voice = open_trusted(asked) if asked.init_from else None
     config = adjustments.with_recorded_splits(with_choices(asked, choose(asked, voice)), 0)
     if config.init_sample_rate and (voice is None or voice.description.family != config.family):
@@ -155,6 +172,26 @@ def _with_devices(config: TrainConfig, placement: Placement) -> tuple[TrainConfi
     for device in devices:
         require_usable(device)
     return config.updated("trainer", precision=adjustments.usable_precision(config, on_node)), devices
+
+
+def _await_teacher(
+    start: Start, config: TrainConfig, device: torch.device, heartbeat: Heartbeat, began: float, meeting: Meeting | None
+) -> Clock | None:
+    """The leader trains the teacher and has it read, on its own device. Returns what `teach` returns there."""
+
+    def lead() -> Clock | None:
+        with working_on("checking the recordings"), heartbeat.while_alive():
+            try:
+                recordings = open_recordings(config, start.tables)
+            except DataError:  # again, with its report
+                recordings = open_corpus(config, start.tables, {}, trains=True)
+        train = partial(train_rank, placement=Placement(), heartbeat=heartbeat, began=began)
+        return teach(config, recordings, device, heartbeat, began, lambda own, more: train(own, callbacks=more))
+
+    if meeting is None or meeting.is_leader:
+        return meeting.leader_first(lambda _: lead(), lambda clock: clock) if meeting else lead()
+    with noted_signals(), heartbeat.while_alive():  # a rank that died of a signal would cut the teacher's save short
+        return meeting.leader_first(lambda clock: clock, lambda _: None)
 
 
 @contextmanager

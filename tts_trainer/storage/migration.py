@@ -21,6 +21,8 @@ _ABSENT_SECTIONS: dict[str, Any] = {
     "naturalness": True,
     "choices": {},
     "origin": {},
+    "teacher": {"recipe": None, "overrides": [], "voice": None, "minutes": 120}
+    | dict.fromkeys(["training_share", "reading_share", "recordings_share"], 0.2),
 }
 _ABSENT_KEYS: dict[str, dict[str, Any]] = {
     "batch": {"splits": 1, "step_seconds": None, "max_step_seconds": None, "device_seconds": 60},
@@ -74,7 +76,6 @@ _ABSENT_ARGUMENTS: dict[str, dict[str, Any]] = {  # of our own classes only: a u
     "models.vits.IstftDecoder": {"source": None, "emphasis": 0.0},
     "models.vits.VitsObjective": _VITS_OBJECTIVE,
     "models.vits.new_decoder.NewDecoderObjective": _VITS_OBJECTIVE,
-    "models.vits.new_decoder.NewLanguageObjective": _VITS_OBJECTIVE,
     "models.vits.direct.DirectObjective": _VITS_OBJECTIVE,
     "models.vits.FinetuneObjective": _VITS_OBJECTIVE,
     "models.styletts2.KokoroObjective": {"weights": {"edges": 0}},

@@ -42,6 +42,9 @@ class RunFolder:
         self.log = path / "train.log"
         self.faults = path / "faults.jsonl"
         self.scores = path / "voice_scores.json"
+        self.teacher = path / "teacher"  # a run folder too
+        self.teacher_state = self.teacher / "state.json"
+        self.teacher_speech = self.teacher / "speech" / "list.jsonl"
         self.watch = FolderWatch(path)
 
     def samples_of(self, step: int) -> Path:

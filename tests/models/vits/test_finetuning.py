@@ -1,6 +1,7 @@
 """What the recipe vits_finetune chooses, and that a run keeps it."""
 
 import json
+import math
 import subprocess
 import sys
 from dataclasses import replace
@@ -32,8 +33,11 @@ PIPER_ONNX = Situation(
     networks=[],
     voice_language="en",
     corpus_language="en-us",
-    corpus_seconds=400,
+    corpus_seconds=4000,
     new_symbols=[],
+    takes_plain_text=True,
+    max_steps=20000,
+    budget=math.inf,
 )
 
 
@@ -66,7 +70,7 @@ def settled(monkeypatch, published, tmp_path):
         ({"cpu_has_bf16": True}, "new_decoder usual unchanged none text bf16"),
         ({"on_gpu": True, "cpu_has_bf16": True}, "new_decoder usual unchanged none text usual"),
         ({"on_gpu": True, "untrained": []}, "new_decoder usual unchanged none text usual"),
-        ({"corpus_language": "de"}, "new_decoder new_language unchanged none nothing usual"),
+        ({"corpus_language": "de"}, "new_decoder trained unchanged none nothing usual"),
         ({"new_symbols": ["%"]}, "new_decoder usual unchanged none text usual"),
         ({"given": ["optimizer.frozen"]}, "adversarial usual unchanged full text usual"),
         ({"given": ["objective.discriminators"], "objective": {}}, "new_decoder usual unchanged none text usual"),
@@ -79,7 +83,29 @@ def settled(monkeypatch, published, tmp_path):
     ],
 )
 def test_the_choices_follow_the_voice_and_only_a_whole_checkpoints_follow_the_device(settled, changes, expected):
-    assert " ".join(settled(**changes).choices.values()) == expected
+    assert " ".join(name for topic, name in settled(**changes).choices.items() if topic != "teacher") == expected
+
+
+@pytest.mark.parametrize(
+    ("changes", "recipe"),
+    [
+        ({}, "kokoro_finetune"),
+        ({"corpus_seconds": 20, "budget": 3600}, "kokoro_finetune"),
+        ({"corpus_language": "de", "given": ["data.extra_texts"]}, "kokoro_finetune"),
+        ({"corpus_language": "de"}, None),
+        ({"corpus_seconds": 3600}, None),
+        ({"budget": 600}, None),
+        ({"corpus_seconds": 20, "max_steps": 10}, None),
+        ({"takes_plain_text": False}, None),
+        ({"given": ["optimizer.frozen"]}, None),
+    ],
+)
+def test_little_english_speech_gets_a_teacher_if_there_is_time_for_one(settled, changes, recipe):
+    config = settled(**{"corpus_seconds": 400, **changes})
+    assert config.teacher.recipe == recipe
+    if recipe:
+        assert (config.choices["prior"], config.optimizer.frozen) == ("trained", [])
+        assert settings_of(recipe, config.teacher.overrides).choices["speech"] == "little"
 
 
 @pytest.mark.parametrize(
@@ -96,9 +122,9 @@ def test_an_option_can_be_named_and_builds(settled, options, decoder, has_source
     assert (input_limits(config).pitch_hop is not None) == has_source
 
 
-def test_twenty_seconds_stop_the_run_and_name_the_recipe_that_works(published, spoken_corpus, tmp_path, capsys):
+def test_twenty_seconds_with_no_teacher_stop_the_run_and_name_what_works(published, spoken_corpus, tmp_path, capsys):
     run = "recipe=vits_finetune", f"init_from={published}", f"data.path={spoken_corpus}", "trainer.max_restarts=0"
-    assert command(*run, "trainer.budget=60m", "trainer.max_time=1s", f"run_dir={tmp_path}") == 2
+    assert command(*run, "trainer.budget=5m", "trainer.max_time=1s", f"run_dir={tmp_path}") == 2
     assert "recipe=kokoro_finetune" in capsys.readouterr().err
 
 
@@ -114,7 +140,7 @@ def test_one_command_replaces_the_decoder_then_resumes_and_reruns(
     short = ["trainer={max_restarts:0,rehearse:false,cpu_kernels:false}", "log.sample_speakers=0", "data.workers=0"]
     own = ["optimizer.lr=7e-4", "batch.step_seconds=2", "trainer.schedule_steps=4", "choices.precision=usual"]
     run = ["recipe=vits_finetune", f"init_from={published}", f"data.path={spoken_corpus}", *short, *own]
-    run.append("choices.objective=new_decoder")
+    run += ["choices.objective=new_decoder", "choices.teacher=none"]
 
     def weights(folder, step, prefix):
         stored = read_checkpoint(tmp_path / folder / "checkpoints" / f"step_{step:08d}.ckpt")["state_dict"]

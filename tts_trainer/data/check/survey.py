@@ -1,5 +1,6 @@
 """The one check, behind both `check` and `train`: read the corpus, find all its faults, and decide."""
 
+import logging
 import os
 import time
 from collections import Counter, defaultdict
@@ -21,7 +22,7 @@ from tts_trainer.data.check.split import choose_validation
 from tts_trainer.data.extras import Array, resolve_extras
 from tts_trainer.data.folder import CorpusFolder
 from tts_trainer.data.manifests.layouts import read_corpus
-from tts_trainer.data.manifests.listing import Listing
+from tts_trainer.data.manifests.listing import Listing, ReadOptions
 from tts_trainer.data.manifests.locating import WORK_FOLDER
 from tts_trainer.data.manifests.packed import file_of
 from tts_trainer.data.record import CorpusRecord
@@ -30,6 +31,8 @@ from tts_trainer.data.stamps import Watched
 from tts_trainer.errors import DataError
 from tts_trainer.text.settings import TextSettings
 from tts_trainer.text.tokenizer import Tokenizer
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass
@@ -44,12 +47,14 @@ class Survey:
     rows: list[Row] = field(default_factory=list)  # of the chosen speakers
     unchosen: int = 0  # rows of the others
     utterances: list[Utterance] = field(default_factory=list)
+    taught: list[Utterance] = field(default_factory=list)  # a teacher's speech, which is only trained on
     symbol_counts: Counter[str] = field(default_factory=Counter)
     symbol_examples: dict[str, Row] = field(default_factory=dict)
     extra_texts: list[list[int]] = field(default_factory=list)
     findings: Findings = field(default_factory=Findings)
     refusals: list[str] = field(default_factory=list)  # why training must not start
     watched: Watched | None = None  # where it was read from
+    began: int = field(default_factory=time.time_ns)
 
 
 def survey_corpus(
@@ -67,12 +72,12 @@ def survey_corpus(
 
     `text` is given for a new run, whose language is yet to be chosen. `record` is that of a run to resume.
     """
-    cache, began = AudioCache(data.cache_path, limits.sample_rate, data.denoise), time.time_ns()
+    cache = AudioCache(data.cache_path, limits.sample_rate, data.denoise)
     survey = Survey(description, cache, folder or CorpusFolder(cache.root, data.paths, cache.variant), tokenizer)
     survey.folder.hold()
     record = record or CorpusRecord()
     _read(survey, data, limits, record)
-    survey.watched = None if survey.folder.task else _watched(survey, data, began)
+    survey.watched = None if survey.folder.task else _watched(survey, data)
     if text:
         language, survey.language_source = choose_language(survey.rows, tokenizer, text, survey.findings)
         if language != tokenizer.language:
@@ -86,6 +91,24 @@ def survey_corpus(
     _derive_tables(survey, limits, base, base_speakers)
     survey.refusals = survey.refusals or _refusals(survey, data, limits, base_speakers)
     return survey
+
+
+def add_teacher_speech(survey: Survey, path: Path, data: DataSettings, limits: InputLimits) -> None:
+    """Checks the list at `path` apart from the recordings, whose report, split and refusals it has no part in."""
+    own = Survey(survey.description, survey.cache, survey.folder, survey.tokenizer)
+    own.listings = read_corpus(path, ReadOptions(encoding="utf-8", language=survey.tokenizer.language))
+    for listing in own.listings:
+        own.rows += listing.rows
+        own.findings += listing.findings
+    _check_rows(own, replace(data, keep_music=True), limits)
+    if lost := [finding for finding in own.findings if finding.action == "excluded"]:
+        count, first = len(own.rows) - len(own.utterances), lost[0]
+        logger.warning("Left out %d of the teacher's clips, such as %s:%s: %s", count, path, first.line, first.cause)
+    survey.taught = [utterance for utterance in own.utterances if utterance.speaker in survey.speakers]
+    survey.tokenizer = survey.tokenizer.extended(chain(*(chain(*one.sentences) for one in survey.taught)))
+    if survey.watched and survey.watched.digest:
+        folders = [*survey.watched.folders, str(path.parent)]
+        survey.watched = survey.watched._replace(folders=folders).since(survey.began)
 
 
 def _read(survey: Survey, data: DataSettings, limits: InputLimits, record: CorpusRecord) -> None:
@@ -124,7 +147,7 @@ def _read(survey: Survey, data: DataSettings, limits: InputLimits, record: Corpu
     resolve_extras(survey.rows, data.extras, limits, findings)
 
 
-def _watched(survey: Survey, data: DataSettings, read_at: int) -> Watched:
+def _watched(survey: Survey, data: DataSettings) -> Watched:
     """A folder of audio that is missing may turn up in many places, so no stamps can vouch for such a corpus."""
     lists = [*data.paths, *(full_path(path) for path in (data.validation_path, data.extra_texts) if path)]
     lists += [listing.path for listing in survey.listings]
@@ -137,7 +160,7 @@ def _watched(survey: Survey, data: DataSettings, read_at: int) -> Watched:
     depends_on = str(working) if lies_apart or not homes.isdisjoint(working.parents) else None
     places = sorted(folders.union(str(home / WORK_FOLDER) for home in homes))
     watched = Watched(list(map(str, files)), places, list(map(str, trees)), str(data.cache_path), depends_on)
-    return watched.since(read_at) if all(map(os.path.isdir, folders)) else watched
+    return watched.since(survey.began) if all(map(os.path.isdir, folders)) else watched
 
 
 def _files_of(row: Row) -> list[str]:

@@ -14,7 +14,7 @@ import torch.distributed as dist
 
 from tts_trainer.engine.devices.cluster import Placement
 from tts_trainer.engine.launch.status import in_background
-from tts_trainer.errors import TrainerError
+from tts_trainer.errors import Stopped, TrainerError
 from tts_trainer.files import c_path
 
 T = TypeVar("T")
@@ -41,21 +41,22 @@ class Meeting:
         store.set_timeout(patience)
         self.store = dist.PrefixStore(_agree_on_attempt(store, placement, patience), store)
         self._rank, self._ranks, self._patience = placement.rank, placement.ranks, patience.total_seconds()
+        self.is_leader, self._round = not placement.rank, 0
 
-    def leader_first(self, work: Callable[[str | None], T], word: Callable[[T], str]) -> T:
+    def leader_first(self, work: Callable[[Any], T], word: Callable[[T], object]) -> T:
         """The leader works, and then the others do, who are given the leader's `word` on its result.
 
-        It returns when all have finished, however long that takes. If one fails for a known reason, so do all.
+        It returns when all have finished, however long that takes. A stop or a known failure reaches all.
         """
-        done, failure = threading.Event(), None
+        done, failure, self._round = threading.Event(), None, self._round + 1
         in_background(lambda: self._show_life(done))
         try:
             try:
                 told = self._wait_for([0])[0] if self._rank else None
                 result = work(told)
-            except TrainerError as error:
+            except (TrainerError, Stopped) as error:
                 failure = error
-            self.store.set(f"finished/{self._rank}", cast(str, pickle.dumps(failure or word(result))))
+            self.store.set(f"finished/{self._round}/{self._rank}", cast(str, pickle.dumps(failure or word(result))))
             if failure and self._rank:
                 raise failure
             self._wait_for(range(self._ranks))  # a leader that has failed waits too, since it may hold the store
@@ -71,14 +72,14 @@ class Meeting:
     def _wait_for(self, ranks: Sequence[int]) -> list[Any]:
         for rank in ranks:
             beats, due = -1, 0.0
-            while not self.store.check([f"finished/{rank}"]):
+            while not self.store.check([f"finished/{self._round}/{rank}"]):
                 if time.monotonic() > due:
                     if beats == (beats := self.store.add(f"alive/{rank}", 0)):
                         raise dist.DistStoreError(f"Rank {rank} has given no sign of life for {self._patience:g} s.")
                     due = time.monotonic() + self._patience
                 time.sleep(0.05)
-        words = [pickle.loads(self.store.get(f"finished/{rank}")) for rank in ranks]
-        if failure := next((one for one in words if isinstance(one, TrainerError)), None):
+        words = [pickle.loads(self.store.get(f"finished/{self._round}/{rank}")) for rank in ranks]
+        if failure := next((one for one in words if isinstance(one, TrainerError | Stopped)), None):
             raise failure
         return words
 

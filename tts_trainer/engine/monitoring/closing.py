@@ -39,7 +39,7 @@ def log_end(run: Run, unfinished: str, step: int) -> None:
     logger.info("The run's voice is that of step %d%s.", step, "" if step == run.step else ", which scored best")
     text, language = run.corpus.sample_texts[0]
     text = text.replace('"', "")  # no quoting carries these through both cmd.exe and Windows PowerShell
-    values = {"voice": config.run_dir, "text": text, "speaker": run.own_speakers[0]}
+    values = {"voice": config.run_dir, "text": text, "speaker": run.corpus.own_speakers[0]}
     values |= {"language": language} if language and language != run.corpus.tokenizer.language else {}
     arguments = " ".join(f"{key}={quoted(value)}" for key, value in values.items())
     lines = [
@@ -101,7 +101,7 @@ def _advice(run: Run, heard: tuple[Errors, Errors] | None) -> str:
 
 def _by_the_voice(run: Run, standings: Standings) -> str:
     board, best, last = run.scoreboard, standings.best, standings.last
-    minutes = run.corpus.train.seconds / 60 / len(run.own_speakers)
+    minutes = run.corpus.recorded_seconds / 60 / len(run.corpus.own_speakers)
     more_speech = f"More speech than its {minutes:.1f} min a speaker would help more than more steps."
     epochs = run.step / run.plan.steps_per_epoch
     is_short = minutes < AMPLE_MINUTES and epochs >= MANY_EPOCHS

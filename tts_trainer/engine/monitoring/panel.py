@@ -54,7 +54,7 @@ class Panel:
             run.clear_scoreboard()
             takes = self._takes(run.config.scoring.clips)
         for speaker in dict.fromkeys(take.clip.speaker for take in takes):
-            for index in np.flatnonzero(run.corpus.train.speakers == speaker)[:ENROLLED]:
+            for index in np.flatnonzero(run.corpus.train.speakers[: run.corpus.recorded_clips] == speaker)[:ENROLLED]:
                 self.tick()
                 clip = run.corpus.train[int(index)]
                 self.judges.enrol(self._take(clip), _recording(run.corpus.train, clip), run.corpus.limits.sample_rate)

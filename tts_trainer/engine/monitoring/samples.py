@@ -14,7 +14,7 @@ TEXTS_FILE = "texts.txt"  # written last, so it marks a complete folder
 
 
 def sampled_variants(run: Run) -> list[tuple[str, Variant]]:
-    own = set(run.own_speakers)
+    own = set(run.corpus.own_speakers)
     variants = [(name, variant) for name, variant in run.description.variants().items() if variant.speaker in own]
     return variants[: run.config.log.sample_speakers]
 

@@ -39,6 +39,8 @@ def log_start(run: Run, workers: WorkerBudget) -> None:
         f"{len(corpus.train) / run.plan.steps_per_epoch:.1f} clips on average, {run.plan.padding:.0%} padding",
         "workers": workers.explanation,
     }
+    if taught := len(corpus.train) - corpus.recorded_clips:
+        rows["teacher"] = f"read {taught} of those clips. The recordings last {corpus.recorded_seconds / 60:.1f} min"
     if config.optimizer.frozen:
         rows["frozen"] = ", ".join(config.optimizer.frozen)
     _log_rows(rows)

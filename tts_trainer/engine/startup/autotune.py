@@ -12,7 +12,7 @@ from tts_trainer.engine.devices.hardware import PeakMemory, memory_within_reach
 from tts_trainer.engine.launch.faults import GIB, memory_report
 from tts_trainer.engine.startup.rehearsal import Rehearsal, typical
 from tts_trainer.engine.state import adjustments
-from tts_trainer.engine.state.budget import Budget, Pace, spoken_time
+from tts_trainer.engine.state.budget import Budget, Clock, Pace, spoken_time
 from tts_trainer.engine.state.run import Run
 from tts_trainer.engine.step.building import build_stepper, plan_steps
 from tts_trainer.errors import ConfigError
@@ -54,7 +54,7 @@ def with_step_for(config: TrainConfig, corpus: Corpus, devices: int, are_gpus: b
     return config.updated("batch", step_seconds=float(step)), filled
 
 
-def tuned(run: Run, devices: int, local_ranks: int, began: float) -> tuple[Run, Pace | None, list[str]]:
+def tuned(run: Run, devices: int, local_ranks: int, clock: Clock) -> tuple[Run, Pace | None, list[str]]:
     """Settles a new run's batch and length, alike on every rank, for the `devices` that share its step.
 
     Returns it with its pace if it was rehearsed, and the phases in which its voice cannot speak.
@@ -69,7 +69,7 @@ def tuned(run: Run, devices: int, local_ranks: int, began: float) -> tuple[Run, 
     run = _with_batch_that_fits(run, rehearsal, devices, local_ranks)
     pace = rehearsal.pace(run) if trainer.rehearse or has_budget else None
     rehearsal.undo()
-    budget = Budget(pace, _most_steps(run), began) if pace and has_budget else None
+    budget = Budget(pace, _most_steps(run), clock) if pace and has_budget else None
     return _with_length(run, budget), pace, rehearsal.mute
 
 
@@ -208,7 +208,7 @@ def _with_length(run: Run, budget: Budget | None) -> Run:
     if budget:
         timeline = run.stepper.timeline
         steps = min(run.group.gather(budget.first_length(config, timeline)))
-        needed = budget.used + budget.pace.seconds_for(config, timeline.replanned(0, steps), steps)
+        needed = budget.clock.used + budget.pace.seconds_for(config, timeline.replanned(0, steps), steps)
         if steps <= len(timeline.phases) and needed > float(trainer.budget or 0):
             logger.warning(
                 "trainer.budget is too short: the start and one step in each phase take %s.", spoken_time(needed)

@@ -1,15 +1,16 @@
 """A recipe's `choices`: a new run looks at its voice, corpus and device, and picks one option for each topic."""
 
 import logging
+import math
 
 import torch
 
 from tts_trainer.build import TARGET, import_class
 from tts_trainer.config.resolve import asked_choices
 from tts_trainer.config.settings import TrainConfig
-from tts_trainer.console import log_levels, working_on
+from tts_trainer.console import working_on
 from tts_trainer.contract import Situation
-from tts_trainer.engine.startup.corpus import open_corpus
+from tts_trainer.engine.startup.corpus import open_recordings
 from tts_trainer.engine.startup.init_from import inherit
 from tts_trainer.errors import DataError
 from tts_trainer.voice_files import MODEL_PREFIX, StoredVoice
@@ -43,8 +44,7 @@ def find_situation(config: TrainConfig, voice: StoredVoice) -> Situation | None:
     if base.family != config.family:
         return None
     try:
-        with log_levels(dict.fromkeys(["tts_trainer.data", "tts_trainer.text"], logging.ERROR)):  # the run says it all
-            corpus = open_corpus(inherit(config, base), base, {})
+        corpus = open_recordings(inherit(config, base), base)
     except DataError:
         return None
     return Situation(
@@ -59,4 +59,8 @@ def find_situation(config: TrainConfig, voice: StoredVoice) -> Situation | None:
         corpus_language=corpus.tokenizer.language,
         corpus_seconds=corpus.train.seconds,
         new_symbols=corpus.tokenizer.symbols[len(base.tokenizer["symbols"]) :],
+        takes_plain_text=corpus.tokenizer.frontend in ("espeak", "characters")
+        and not (corpus.limits.conditions or config.data.extras),
+        max_steps=config.trainer.max_steps,
+        budget=float(config.trainer.budget or math.inf),
     )

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from tts_trainer.config.settings import TrainConfig
+from tts_trainer.console import log_levels
 from tts_trainer.contract import SPEAKER_EMBEDDING, Objective
 from tts_trainer.data.corpus import REPORT_NAME, Corpus, CorpusRequest
 from tts_trainer.data.record import CorpusRecord, describe_changes
@@ -19,10 +20,10 @@ from tts_trainer.data.settings import full_path
 from tts_trainer.engine.startup.conditions import embed_speakers
 from tts_trainer.engine.startup.init_from import has_more_rows, with_stored_rows
 from tts_trainer.engine.startup.setup import input_limits
-from tts_trainer.errors import DataError
+from tts_trainer.errors import ConfigError, DataError
 from tts_trainer.evaluation.strangers import find_second_voices
 from tts_trainer.files import write_text
-from tts_trainer.storage.run_folder import step_in
+from tts_trainer.storage.run_folder import RunFolder, step_in
 from tts_trainer.text.tokenizer import Tokenizer
 from tts_trainer.voice_files import VoiceDescription, model_class
 
@@ -56,12 +57,30 @@ def open_corpus(
     return corpus
 
 
+def open_recordings(config: TrainConfig, base: VoiceDescription | None) -> Corpus:
+    """Returns a new run's corpus without a teacher's speech, and says nothing of it, since the run says it all."""
+    with log_levels(dict.fromkeys(["tts_trainer.data", "tts_trainer.text"], logging.ERROR)):
+        return replace(corpus_request(config, base, {}), teacher_speech=None).open()
+
+
 def corpus_request(config: TrainConfig, base: VoiceDescription | None, stored: Mapping[str, Any]) -> CorpusRequest:
     limits, record = input_limits(config), _stored_record(config, stored, base)
     tokenizer = Tokenizer.from_dict(base.tokenizer) if base else None  # the voice's rows keep their ids
     keeps_speakers = base and limits.multi_speaker and model_class(base.model).has_speaker_table(base.model)
     speakers = base.speakers if base and keeps_speakers else ()
-    request = CorpusRequest(config.data, config.text, limits, tokenizer, speakers, record)
+    may_teach = config.teacher.is_used or config.choices.get("teacher", "none") != "none"
+    data = replace(config.data, extra_texts=None) if may_teach else config.data  # they are the teacher's to read
+    request = CorpusRequest(data, config.text, limits, tokenizer, speakers, record)
+    if config.teacher.is_used:
+        if limits.text_only or limits.conditions or data.extras:
+            raise ConfigError("A teacher gives speech and text alone, so it cannot serve conditions or data.extras.")
+        if (speech := RunFolder(full_path(config.run_path)).teacher_speech).exists():
+            request = replace(request, teacher_speech=speech, recordings_share=config.teacher.recordings_share)
+        elif stored:
+            raise DataError(
+                f"The run trains on its teacher's speech, and {speech} is gone. Put that folder back, or start a new "
+                f"run with init_from={config.run_dir}"
+            )
     return replace(request, add_columns=embed_speakers) if SPEAKER_EMBEDDING in limits.conditions else request
 
 

@@ -43,30 +43,39 @@ class Pace:
         return training + saves * self.save + validations * self.validation + scoring
 
 
-class Budget:
-    """The time that a run has used of its `trainer.budget`, and the length that fits the rest at its present pace.
+@dataclass(frozen=True)
+class Clock:
+    """The time that a run has used. Only time within commands counts, and `began` is when this one started."""
 
-    Only time within commands counts. `began` is when this command started, and `ceiling` the most steps allowed.
-    """
-
-    def __init__(self, pace: Pace, ceiling: int, began: float, earlier_seconds: float = 0.0) -> None:
-        self.pace, self.ceiling, self.began, self.earlier_seconds = pace, ceiling, began, earlier_seconds
-        self._phase, self._count, self._seconds = 0, 0, 0.0  # of the steps since the last look
+    began: float
+    earlier_seconds: float = 0.0
 
     @property
     def used(self) -> float:
         return self.earlier_seconds + time.time() - self.began
 
+    def state_dict(self) -> dict[str, float]:
+        return {**asdict(self), "used": self.used}
+
+    @classmethod
+    def from_state(cls, stored: Mapping[str, Any], began: float) -> "Clock":
+        is_restart = stored["began"] == began  # within one command, whose clock has run on
+        return cls(began, stored["earlier_seconds" if is_restart else "used"])
+
+
+class Budget:
+    """Finds the length that fits what is left of `trainer.budget`, at the run's pace and up to `ceiling` steps."""
+
+    def __init__(self, pace: Pace, ceiling: int, clock: Clock) -> None:
+        self.pace, self.ceiling, self.clock = pace, ceiling, clock
+        self._phase, self._count, self._seconds = 0, 0, 0.0  # of the steps since the last look
+
     def state_dict(self) -> dict[str, Any]:
-        clock = {"began": self.began, "earlier_seconds": self.earlier_seconds, "used": self.used}
-        return {"pace": asdict(self.pace), "ceiling": self.ceiling, **clock}
+        return {"pace": asdict(self.pace), "ceiling": self.ceiling, **self.clock.state_dict()}
 
     @classmethod
     def from_state(cls, stored: Mapping[str, Any], began: float) -> "Budget":
-        is_restart = stored["began"] == began  # within one command, whose clock has run on
-        return cls(
-            Pace(**stored["pace"]), stored["ceiling"], began, stored["earlier_seconds" if is_restart else "used"]
-        )
+        return cls(Pace(**stored["pace"]), stored["ceiling"], Clock.from_state(stored, began))
 
     def first_length(self, config: TrainConfig, timeline: Timeline) -> int:
         """Returns the most steps that fit, and at least one for each phase."""
@@ -84,7 +93,7 @@ class Budget:
             self._phase, self._count, self._seconds = phase, 0, 0.0
         self._count, self._seconds = self._count + 1, self._seconds + seconds
         many = max(FEWEST_TIMINGS, CHECK_SHARE * timeline.steps)
-        is_due = self._seconds >= CHECK_SHARE * whole or self._count >= many or self.used > whole
+        is_due = self._seconds >= CHECK_SHARE * whole or self._count >= many or self.clock.used > whole
         if not is_due or not done < timeline.steps == config.trainer.max_steps:  # else the user has set the length
             return None
         ratio = self._seconds / self._count / self.pace.steps[phase]  # the later phases are taken to change alike
@@ -103,7 +112,7 @@ class Budget:
 
     def _left(self, config: TrainConfig) -> float:
         """Rounds to the nearest step, which can take minutes on a CPU."""
-        return float(config.trainer.budget or math.inf) - self.used + min(self.pace.steps) / 2
+        return float(config.trainer.budget or math.inf) - self.clock.used + min(self.pace.steps) / 2
 
 
 def steps_between_saves(config: TrainConfig, steps: int) -> int | None:

@@ -51,12 +51,6 @@ class Run:
         """The padded audio that a device takes at once."""
         return float(self.config.batch.seconds) / self.config.batch.splits
 
-    @property
-    def own_speakers(self) -> list[str]:
-        """The speakers that the corpus has clips of. The voice may also have those of init_from."""
-        heard = set(self.corpus.train.speakers.tolist())
-        return [name for index, name in enumerate(self.corpus.speakers) if index in heard]
-
     def write_config(self) -> None:
         self.group.on_leader(lambda: self.folder.write_config(asdict(self.config)))
 

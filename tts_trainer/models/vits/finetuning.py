@@ -8,7 +8,9 @@ from collections.abc import Mapping
 from tts_trainer.contract import Situation
 from tts_trainer.errors import DataError
 
-LEAST_SECONDS = 90  # for a new decoder. It was understood after 1.9 minutes of speech, and not after 20 s
+LEAST_SECONDS = 90  # for a new decoder with no teacher. It was understood after 1.9 minutes, and not after 20 s
+AMPLE_SECONDS = 20 * 60
+FEWEST_STEPS, LEAST_BUDGET = 1000, 30 * 60  # that are worth a teacher
 Chosen = Mapping[str, str]  # topic -> option
 Choice = tuple[str, str]  # an option, and the reason
 
@@ -32,25 +34,42 @@ class FinetuneChoices:
                 return "adversarial", "the checkpoint has all its networks, so it trains on as it was trained"
         if situation.is_given("model.decoder", "objective._target_", "objective.catch_up", "optimizer.frozen"):
             return "adversarial", "you chose the decoder or what trains. This is slow on a CPU"
-        reason = "the voice lacks networks that the paper's training needs"
         if self.is_whole:
-            reason = "the paper's training needs a GPU and discriminators"
-        if (seconds := situation.corpus_seconds) < LEAST_SECONDS:
-            too_little = f"{seconds:.0f} s of speech is too little for it, and the voice may not be understood"
-            if not situation.is_given("trainer.max_steps"):  # which makes the run a trial
-                raise DataError(
-                    f"This recipe trains a new decoder. {too_little}. Record two minutes or more, or take "
-                    "recipe=kokoro_finetune, without init_from, which has worked from 20 s. To try all the same, add "
-                    "choices.objective=new_decoder."
-                )
-            reason = too_little
-        return "new_decoder", reason
+            return "new_decoder", "the paper's training needs a GPU and discriminators"
+        return "new_decoder", "the voice lacks networks that the paper's training needs"
+
+    def teacher(self, chosen: Chosen) -> Choice:
+        situation, seconds = self.situation, self.situation.corpus_seconds
+        if situation.is_given("teacher", "data.extra_texts"):
+            return "kokoro", "you gave its settings, or texts for it"
+        if chosen["objective"] != "new_decoder" or seconds > AMPLE_SECONDS:
+            return "none", "only a new decoder with little speech needs one"
+        too_little = f"{seconds:.0f} s of speech is too little for a new decoder, and the voice may not be understood"
+        if situation.max_steps < FEWEST_STEPS:
+            return "none", f"so few steps are a trial{f'. {too_little}' * (seconds < LEAST_SECONDS)}"
+        if not situation.takes_plain_text:
+            obstacle = "a teacher gives no phonemes, conditions or further columns"
+        elif not situation.corpus_language.startswith("en"):
+            obstacle = "the teacher's own texts are English, and data.extra_texts gives no others"
+        elif situation.budget < LEAST_BUDGET:
+            obstacle = f"a teacher needs a trainer.budget of {LEAST_BUDGET // 60} minutes or more"
+        else:
+            return "kokoro", f"it learns from {seconds / 60:.1f} min of speech, and then reads far more"
+        if seconds < LEAST_SECONDS:
+            raise DataError(
+                f"{too_little}. A teacher would help, but {obstacle}. Record two minutes or more, or take "
+                "recipe=kokoro_finetune, without init_from, which has worked from 20 s. To try all the same, add "
+                "choices.teacher=none."
+            )
+        return "none", obstacle
 
     def prior(self, chosen: Chosen) -> Choice:
         if chosen["objective"] != "new_decoder":
             return "usual", "the objective decides how it learns"
         if self.is_new_language:
-            return "new_language", f"the voice must learn {self.situation.corpus_language}"
+            return "trained", f"the voice must learn {self.situation.corpus_language}"
+        if chosen["teacher"] != "none":
+            return "trained", "the teacher reads enough for the text encoder and the flow to learn from"
         return "usual", "the voice reads this language already"
 
     def source(self, _: Chosen) -> Choice:
@@ -64,8 +83,8 @@ class FinetuneChoices:
         return "full", "the voice lacks its posterior encoder"
 
     def frozen(self, chosen: Chosen) -> Choice:
-        if chosen["prior"] == "new_language":
-            return "nothing", "the text encoder learns the language"
+        if chosen["prior"] == "trained":
+            return "nothing", "the text encoder learns too"
         if chosen["objective"] == "new_decoder":
             return "text", "the new decoder learns from the voice's own prior"
         if self.is_new_language or self.situation.new_symbols:

@@ -186,8 +186,8 @@ class DirectObjective(PosteriorFreeObjective):
         return with_neighbours(batch.tokens, self.model.text_encoder.embedding.num_embeddings)
 
 
-class NewLanguageObjective(DirectObjective):
-    """Fine-tunes a voice to another language: its text encoder and flow learn beside a new decoder."""
+class TrainedPriorObjective(DirectObjective):
+    """Fine-tunes a voice whose text encoder and flow learn beside a new decoder, as another language needs."""
 
     replaces = ("decoder",)
 
