@@ -40,8 +40,8 @@ def verify_checkpoint(path: Path) -> None:
         raise DamagedCheckpoint(f"{path} is damaged: its record {bad_record} fails its checksum.")
 
 
-def read_checkpoint(path: Path) -> dict[str, Any]:
-    verify_checkpoint(path)
+def read_checkpoint(path: str | Path) -> dict[str, Any]:
+    verify_checkpoint(path := Path(path))
     try:
         contents = torch.load(path, map_location="cpu", weights_only=True)
     except (RuntimeError, pickle.UnpicklingError, EOFError) as error:

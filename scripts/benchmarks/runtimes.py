@@ -7,14 +7,17 @@ The noise of VITS is off, so that the differences are those of the files and the
 
 import argparse
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from statistics import fmean
 
 import numpy as np
 from huggingface_hub import hf_hub_download
 
-from tts_trainer.evaluation.naturalness import Naturalness
+from tts_trainer.audio.io import read_audio
+from tts_trainer.evaluation.naturalness import SAMPLE_RATE, Naturalness
 from tts_trainer.evaluation.recognizer import Errors, Recognizer, count_errors
+from tts_trainer.evaluation.speakers import SpeakerEncoder, centroid
 
 Player = Callable[[str], tuple[np.ndarray, int]]  # from a text to samples and their rate
 
@@ -27,14 +30,14 @@ def in_piper(path: Path) -> Player:
     return lambda text: (np.concatenate([chunk.audio_float_array for chunk in voice.synthesize(text, quiet)]), rate)
 
 
-def in_kokoro_onnx(folder: Path) -> Player:
+def in_kokoro_onnx(folder: Path, language: str) -> Player:
     from kokoro_onnx import Kokoro
 
     model = folder / "model.onnx"
     if not model.exists():  # only the styles were trained
         model = Path(hf_hub_download("onnx-community/Kokoro-82M-v1.0-ONNX", "onnx/model.onnx"))
     runtime = Kokoro(str(model), str(folder / "voices.bin"))
-    return lambda text: runtime.create(text, runtime.get_voices()[0])
+    return lambda text: runtime.create(text, runtime.get_voices()[0], lang=language)
 
 
 def in_sherpa(folder: Path) -> Player:
@@ -51,21 +54,29 @@ def in_sherpa(folder: Path) -> Player:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("sentences", type=Path, help="a file with an English sentence on each line")
+    parser.add_argument("sentences", type=Path, help="a file with a sentence on each line")
     parser.add_argument("exports", type=Path, nargs="+")
     parser.add_argument("--recognizer", default="openai/whisper-base")
+    parser.add_argument("--language", default="en-us")
+    parser.add_argument("--like", type=Path, nargs="+", default=[], help="recordings to measure the likeness to")
     options = parser.parse_args()
     texts = [line for line in options.sentences.read_text(encoding="utf-8-sig").splitlines() if line.strip()]
-    recognizer, naturalness = Recognizer(options.recognizer, "en"), Naturalness()
+    recognizer, naturalness = Recognizer(options.recognizer, options.language), Naturalness()
+    encoder, kokoro = SpeakerEncoder(), partial(in_kokoro_onnx, language=options.language)
+    recordings = [encoder.embed(read_audio(path, SAMPLE_RATE), SAMPLE_RATE) for path in options.like]
     for path in options.exports:
-        runtime = in_piper if path.is_file() else in_kokoro_onnx if (path / "voices.bin").exists() else in_sherpa
-        play, errors, scores = runtime(path), Errors(), []
+        runtime = in_piper if path.is_file() else kokoro if (path / "voices.bin").exists() else in_sherpa
+        play, errors, scores, likeness = runtime(path), Errors(), [], []
         for text in texts:
             speech = play(text)
-            errors += count_errors(text, recognizer.hear(*speech), "en")
+            errors += count_errors(text, recognizer.hear(*speech), options.language)
             scores.append(naturalness.score(*speech))
-        misheard = f"{errors.wrong_words} of {errors.words} words misheard"
-        print(f"{path}: {misheard}, naturalness {fmean(scores):.2f}", flush=True)
+            likeness += [encoder.embed(*speech) @ centroid(recordings)] if recordings else []
+        misheard = (
+            f"{errors.wrong_words} of {errors.words} words and {errors.character_rate:.1%} of characters misheard"
+        )
+        alike = f", likeness {fmean(likeness):.3f}" if likeness else ""
+        print(f"{path}: {misheard}, naturalness {fmean(scores):.2f}{alike}", flush=True)
 
 
 if __name__ == "__main__":

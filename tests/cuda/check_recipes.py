@@ -3,6 +3,7 @@
 The card decides the precision, as it does for users: fp16 on a T4, and bf16 on an A100.
 """
 
+import json
 from dataclasses import replace
 
 import pytest
@@ -14,6 +15,7 @@ from tests.cuda.standin import ROOT
 from tests.models.styletts2 import small, small_kokoro
 from tests.models.vits.batches import SMALL_PAPER
 from tests.support import command, untrained_voice
+from tts_trainer import Voice
 from tts_trainer.checkpoint import read_checkpoint
 from tts_trainer.engine.step.optim import LossScale
 from tts_trainer.engine.step.stepper import Stepper
@@ -139,3 +141,20 @@ def test_it_updates_in_every_phase_resumes_and_speaks(home, trained, name, tmp_p
         out = tmp_path / "speech.wav"
         assert on_the_card("synthesize", f"voice={home / name}", f"text={TEXT}", "speaker=ann", f"out={out}")
         assert soundfile.read(out)[0].std() > 0
+
+
+def test_a_teacher_trains_and_reads_on_the_card(home, tmp_path, monkeypatch):
+    devices, synthesize = set(), Voice.synthesize
+
+    def watched(voice, *words, **options):
+        devices.add((voice.description.family, next(voice.model.parameters()).device.type))
+        return synthesize(voice, *words, **options)
+
+    monkeypatch.setattr(Voice, "synthesize", watched)
+    (tmp_path / "texts.txt").write_text(TEXT)
+    own = [*small_kokoro.SMALL_OBJECTIVE[:3], f"init_from={home / 'kokoro'}", "log.sample_speakers=0", COMMON[-1]]
+    teacher = f"teacher.overrides={json.dumps([*own, 'trainer={max_steps:6,rehearse:false}'])}", "teacher.minutes=0.001"
+    run = *arguments(home, "vits_finetune", tmp_path / "run"), f"data.extra_texts={tmp_path / 'texts.txt'}", *teacher
+    assert command(*run, "trainer={max_steps:3,rehearse:false}") == 0
+    assert devices == {("styletts2", "cuda"), ("vits", "cuda")}
+    assert last_checkpoint(tmp_path / "run" / "teacher")["config"]["trainer"]["precision"] == HALF

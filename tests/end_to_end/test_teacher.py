@@ -94,6 +94,13 @@ def test_the_recordings_make_their_share_of_the_audio(reference):
     assert drawn[recorded].sum() / drawn.sum() == pytest.approx(0.7)
 
 
+def test_the_model_card_counts_the_recordings_and_names_the_teacher(reference, tmp_path):
+    assert command("export", f"voice={reference}", "format=voice", f"out={tmp_path / 'voice'}") == 0
+    card = (tmp_path / "voice" / "README.md").read_text()
+    assert "| Corpus | 21 clips" in card
+    assert "it learnt from too | kokoro\\_finetune |" in card
+
+
 def test_it_resumes_exactly_from_the_teachers_training_and_from_its_reading(arguments, reference, tmp_path):
     process = start([*arguments, "trainer.devices=2"], tmp_path)  # the second rank waits, and must not spoil the save
     wait_for(lambda: (log := tmp_path / "train.log").exists() and "step 1/" in log.read_text(), process)

@@ -31,8 +31,8 @@ _UNPUBLISHED = "Not named"
 class Origin:
     """`facts` are published in the card, so they name no file or folder of the user's, and quote no transcript.
 
-    They may have base_voice, base_model, recipe, clips, seconds, languages and scores. The scores are a set of figures
-    for each key of `SCORED` that was measured.
+    They may have base_voice, base_model, recipe, teacher, clips, seconds, languages and scores. The scores are a set of
+    figures for each key of `SCORED` that was measured.
     """
 
     facts: dict[str, Any] = field(default_factory=dict)
@@ -88,6 +88,8 @@ def _of_run(run: Path, step: int, language: str) -> Origin:
         "languages": sorted(transcripts),
         "scores": _scores_in_training(run / "voice_scores.json", step),
     }
+    if (teacher := config.get("teacher")) and (teacher["voice"] or teacher["recipe"]):
+        facts["teacher"] = _UNPUBLISHED if teacher["voice"] else _public_recipe(teacher["recipe"])
     clips = Counter(utterance["speaker"] for utterance in utterances)
     return Origin(
         facts | (_base_voice(config["init_from"]) if config["init_from"] else {}),
