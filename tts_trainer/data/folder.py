@@ -167,8 +167,6 @@ def exclusive(path: Path) -> Iterator[None]:
             except Timeout:
                 logger.info("Waiting for another process that is preparing the same corpus (%s).", lock.lock_file)
                 held.enter_context(lock.acquire())
-            except NotImplementedError:
-                logger.info("%s has no file locks, so processes may repeat each other's work.", path.parent)
         yield
 
 
