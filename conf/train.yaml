@@ -88,7 +88,7 @@ scoring:  # of what the voice says, at validation. It chooses the best checkpoin
 
 teacher:  # a large voice that learns the corpus first, and then reads further texts for the run to learn from
   recipe: null  # of its run, such as kokoro_finetune
-  overrides: []  # of that recipe, such as ["trainer.max_steps=500"]
+  overrides: {}  # of that recipe: +teacher.overrides.trainer.max_steps=500
   voice: null  # in place of that run: a voice that has learnt the corpus's speakers already
   training_share: 0.2  # of trainer.budget, at most
   reading_share: 0.2  # likewise, beside what its training has left

@@ -55,8 +55,10 @@ choices:  # a new run settles each `auto` in this order, and prints why. A key t
         teacher:
           recipe: kokoro_finetune
           overrides:  # its short phases, and no time for saves or scores on the way
-            [choices.speech=little, trainer.max_steps=600, trainer.max_epochs=70,
-             checkpoint.per_run=null, checkpoint.keep=1, scoring.clips=0]
+            choices: {speech: little}
+            trainer: {max_steps: 600, max_epochs: 70}
+            checkpoint: {per_run: null, keep: 1}
+            scoring: {clips: 0}
         trainer: {max_steps: 20000}
         checkpoint: {every_steps: 2000, per_run: 8}
 

@@ -3,7 +3,6 @@
 The card decides the precision, as it does for users: fp16 on a T4, and bf16 on an A100.
 """
 
-import json
 from dataclasses import replace
 
 import pytest
@@ -152,9 +151,9 @@ def test_a_teacher_trains_and_reads_on_the_card(home, tmp_path, monkeypatch):
 
     monkeypatch.setattr(Voice, "synthesize", watched)
     (tmp_path / "texts.txt").write_text(TEXT)
-    own = [*small_kokoro.SMALL_OBJECTIVE[:3], f"init_from={home / 'kokoro'}", "log.sample_speakers=0", COMMON[-1]]
-    teacher = f"teacher.overrides={json.dumps([*own, 'trainer={max_steps:6,rehearse:false}'])}", "teacher.minutes=0.001"
+    own = [*small_kokoro.SMALL_OBJECTIVE[:3], f"init_from='{home / 'kokoro'}'", "log.sample_speakers=0", COMMON[-1]]
+    teacher = *(f"+teacher.overrides.{item}" for item in own), "+teacher.overrides.trainer={max_steps:6,rehearse:false}"
     run = *arguments(home, "vits_finetune", tmp_path / "run"), f"data.extra_texts={tmp_path / 'texts.txt'}", *teacher
-    assert command(*run, "trainer={max_steps:3,rehearse:false}") == 0
+    assert command(*run, "teacher.minutes=0.001", "trainer={max_steps:3,rehearse:false}") == 0
     assert devices == {("styletts2", "cuda"), ("vits", "cuda")}
     assert last_checkpoint(tmp_path / "run" / "teacher")["config"]["trainer"]["precision"] == HALF

@@ -16,6 +16,7 @@ from tests.models.styletts2.small_kokoro import SMALL_OBJECTIVE, small_kokoro
 from tests.support import NO_JUDGES, command, untrained_voice
 from tts_trainer import Voice, load_config, load_corpus
 from tts_trainer.checkpoint import read_checkpoint
+from tts_trainer.engine.loop import strategy
 from tts_trainer.engine.startup import teacher
 from tts_trainer.text.tokenizer import Tokenizer
 
@@ -30,10 +31,11 @@ def arguments(tmp_path_factory, spoken_corpus):
     untrained_voice("vits", ["size=tiny"], ["her"], "Hello, it's me!").save(home / "vits")
     (home / "texts.txt").write_text("A text of my own.\n" + "Far too long. " * 30)
     quick = ["trainer.rehearse=false", "log.sample_speakers=0", "batch={seconds:2,shards:2}", *NO_JUDGES]
-    of_teacher = [*SMALL_OBJECTIVE[:3], f"init_from={home / 'kokoro'}", f"trainer.max_steps={TEACHER_STEPS}", *quick]
+    of_teacher = [*SMALL_OBJECTIVE[:3], f"init_from='{home / 'kokoro'}'", f"trainer.max_steps={TEACHER_STEPS}", *quick]
     return [
         *("recipe=vits_finetune", f"init_from={home / 'vits'}", f"data.path={spoken_corpus}", "data.workers=0", *quick),
-        *(f"teacher.overrides={json.dumps(of_teacher)}", f"teacher.minutes={MINUTES}"),
+        *(f"+teacher.overrides.{item}" for item in of_teacher),
+        f"teacher.minutes={MINUTES}",
         *(f"data.extra_texts={home / 'texts.txt'}", f"trainer.max_steps={STEPS}", "trainer.precision=fp64"),
     ]
 
@@ -71,7 +73,7 @@ def test_the_teacher_reads_the_users_texts_and_the_shipped_ones_as_each_speaker(
     assert sum(seconds[:-1]) < 60 * MINUTES <= sum(seconds)
     assert Voice.load(reference / "teacher").description.step == TEACHER_STEPS
     log = (reference / "train.log").read_text()
-    assert "Left out 1 text(s) of over 300 characters" in log
+    assert "Left out 1 of 2 texts that have over 300 characters" in log
     assert f"read {len(rows)} of those clips" in log
 
 
@@ -127,21 +129,48 @@ def test_a_teacher_that_is_trained_already_only_reads_and_the_budget_counts_it(
     assert not list(tmp_path.glob("**/*.ckpt"))
 
     state = json.loads((path := tmp_path / "teacher/state.json").read_text())
-    path.write_text(json.dumps({**state, "used": 0.41 * 3600}))
+    path.write_text(json.dumps({**state, "clock": {**state["clock"], "used": 0.41 * 3600}}))
     monkeypatch.setattr(teacher, "FEWEST_TEXTS", 3)
     assert command(f"run_dir={tmp_path}") == 0
     assert listed(tmp_path) == listed(reference)[:3]
     assert 0.41 * 3600 < ending(tmp_path)["budget"]["used"] < 0.5 * 3600
 
 
-def test_a_teacher_of_other_recordings_and_lost_speech_are_refused(arguments, reference, tmp_path, capsys):
-    shutil.copytree(reference / "teacher", tmp_path / "new" / "teacher")
-    assert command(*arguments, "data.speakers=[1,2]", f"run_dir={tmp_path / 'new'}", "trainer.max_restarts=0") == 2
-    assert "changed since the teacher" in capsys.readouterr().err
+def test_a_signal_at_the_teachers_last_step_stops_the_command(arguments, tmp_path, monkeypatch):
+    write = strategy.write_checkpoint
+    monkeypatch.setattr(strategy, "write_checkpoint", lambda *a: (signal.raise_signal(signal.SIGTERM), write(*a)))
+    assert command(*arguments, f"run_dir={tmp_path}", "trainer.max_restarts=0") == 128 + signal.SIGTERM
+    assert Voice.load(tmp_path / "teacher").description.step == TEACHER_STEPS
+    assert not (tmp_path / "teacher" / "speech").exists()
 
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ("data.speakers=[1,2]", "The corpus or data.extra_texts has changed"),
+        ("teacher.voice=another", "seed or trainer.budget has changed"),
+        ("teacher.recipe=null", "choices.teacher=kokoro disagrees"),
+    ],
+)
+def test_the_teachers_work_serves_no_other_run(arguments, reference, tmp_path, capsys, change, message):
+    shutil.copytree(reference / "teacher", tmp_path / "teacher")
+    assert command(*arguments, change, f"run_dir={tmp_path}", "trainer.max_restarts=0") == 2
+    assert message in capsys.readouterr().err
+
+
+def test_other_verbs_see_the_recordings_and_the_texts(arguments, reference, tmp_path, capsys):
+    assert command("align", f"voice={reference}", f"out={tmp_path / 'aligned'}") == 0
+    assert len(list(tmp_path.glob("aligned/*.TextGrid"))) == 21
+    assert command("check", *arguments, f"data.extra_texts={tmp_path / 'missing.txt'}") == 2
+    assert "missing.txt" in capsys.readouterr().err
+
+
+def test_a_moved_run_goes_on_but_not_with_other_texts_or_without_the_speech(reference, tmp_path, capsys):
     longer = f"run_dir={tmp_path / 'moved'}", f"trainer.max_steps={STEPS + 1}", "trainer.max_restarts=0"
     shutil.copytree(reference, tmp_path / "moved")
     assert command(*longer) == 0
+    assert command(*longer, "data.extra_texts=others.txt") == 2
+    assert "cannot change" in capsys.readouterr().err
     shutil.rmtree(tmp_path / "moved" / "teacher")
     assert command(*longer) == 2
     assert "list.jsonl is gone" in capsys.readouterr().err

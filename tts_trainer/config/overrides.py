@@ -15,7 +15,7 @@ from tts_trainer.errors import ConfigError
 LIST_KEYS = {"data.path", "data.speakers", "data.without_speakers"}
 # In these, ${...} is an interpolation, as in ${oc.env:SCRATCH}/runs. In the other literal keys it is text.
 INTERPOLATED_KEYS = {
-    *("run_dir", "init_from", "report", "text.lexicon"),
+    *("run_dir", "init_from", "report", "text.lexicon", "teacher.voice"),
     *("data.path", "data.audio_root", "data.extra_texts", "data.cache_dir", "data.validation_path"),
 }
 LITERAL_KEYS = {

@@ -138,7 +138,8 @@ def resumed(asked: TrainConfig, checkpoint: Mapping[str, Any]) -> TrainConfig:
         for key in differing(before, now)
         if not within(key, [*IGNORED, *FOR_ONE_COMMAND])
     }
-    if refused := [change for key, change in changes.items() if not _may_change(key)]:
+    already_read = "data.extra_texts" if config.teacher.is_used else None
+    if refused := [change for key, change in changes.items() if not _may_change(key) or key == already_read]:
         shown = "".join(f"\n  {change}" for change in refused[:SHOWN])
         rest = f"\n  and {len(refused) - SHOWN} more" if len(refused) > SHOWN else ""
         advice = (

@@ -7,7 +7,7 @@ from typing import Any, Literal
 
 from tts_trainer.config.origin import Origin
 from tts_trainer.data.settings import DataSettings
-from tts_trainer.errors import suggest
+from tts_trainer.errors import ConfigError, suggest
 from tts_trainer.text.settings import TextSettings
 
 Auto = Literal["auto"]
@@ -205,7 +205,7 @@ class ScoringSettings:
 @dataclass(frozen=True)
 class TeacherSettings:
     recipe: str | None
-    overrides: list[str]
+    overrides: dict[str, Any]
     voice: str | None
     training_share: float
     reading_share: float
@@ -274,6 +274,12 @@ class TrainConfig:
         require_at_least(self, 4000, "init_sample_rate")
         if self.listen and not (self.recognizer or self.speaker_encoder):
             raise ValueError("listen=true needs a recognizer or a speaker_encoder")
+        chosen = "auto" if "options" in self.choices else self.choices.get("teacher", "auto")
+        if chosen != "auto" and (chosen == "none") == self.teacher.is_used:
+            raise ConfigError(
+                f"choices.teacher={chosen} disagrees with teacher.recipe and teacher.voice. For no teacher, give the "
+                "whole first command with choices.teacher=none, and neither of those keys."
+            )
 
     def updated(self, section: str, **values: Any) -> "TrainConfig":
         """Returns a copy in which these keys of one section have other values."""

@@ -13,11 +13,12 @@ from tts_trainer.data.folder import CorpusFolder
 from tts_trainer.data.manifests.decoding import read_lines
 from tts_trainer.data.manifests.listing import ReadOptions
 from tts_trainer.data.manifests.locating import has_audio_suffix
-from tts_trainer.data.settings import DataSettings
+from tts_trainer.data.settings import DataSettings, full_path
 from tts_trainer.errors import DataError
 from tts_trainer.text.tokenizer import Tokenizer
 
 logger = logging.getLogger(__name__)
+LONGEST_TEXT = 300  # characters, which take about 20 s to say
 
 
 class Passage(NamedTuple):
@@ -30,9 +31,7 @@ def read_passages(
     paths: Sequence[Path], data: DataSettings, tokenizer: Tokenizer, max_tokens: int | None, folder: CorpusFolder
 ) -> list[Passage]:
     """The lines of `paths`, or else the demo corpus's transcripts. A line over `max_tokens` is cut into sentences."""
-    lines = dict(
-        _demo_lines(data) if not paths else (item for path in paths for item in text_lines(path, data, tokenizer))
-    )
+    lines = dict(_demo_lines(data) if not paths else (item for path in paths for item in _lines(path, data, tokenizer)))
     texts = [(text, tokenizer.language) for text in lines.values()]
     readings = read_texts(texts, tokenizer, folder)
 
@@ -69,8 +68,18 @@ def read_extra_texts(
     return [tokenizer.ids(passage.sentences) for passage in kept]
 
 
-def text_lines(path: Path, data: DataSettings, tokenizer: Tokenizer) -> Iterable[tuple[str, str]]:
-    """Yields each text of a file, after its place there."""
+def texts_to_read_aloud(data: DataSettings, tokenizer: Tokenizer) -> list[str]:
+    """The lines of `data.extra_texts` that are short enough to be a clip."""
+    if not data.extra_texts:
+        return []
+    lines = dict(_lines(path := full_path(data.extra_texts), data, tokenizer))
+    kept = [text for text in lines.values() if len(text) <= LONGEST_TEXT]
+    lost = [place for place, text in lines.items() if len(text) > LONGEST_TEXT]
+    _account(kept, lost, f"have over {LONGEST_TEXT} characters", [path])
+    return kept
+
+
+def _lines(path: Path, data: DataSettings, tokenizer: Tokenizer) -> Iterable[tuple[str, str]]:
     options = ReadOptions(encoding=data.encoding, language=tokenizer.language)
     findings = Findings()
     for number, line in enumerate(read_lines(path, options, findings), start=1):
@@ -86,7 +95,7 @@ def _demo_lines(data: DataSettings) -> Iterable[tuple[str, str]]:
     return ((row.partition("|")[0], row.rpartition("|")[2]) for row in rows)
 
 
-def _account(kept: Sequence[Passage], lost: Sequence[str], fault: str, paths: Sequence[Path]) -> None:
+def _account(kept: Sequence[object], lost: Sequence[str], fault: str, paths: Sequence[Path]) -> None:
     if not kept:
         cause = f"its texts {fault}" if lost else "it is empty"
         raise DataError(f"There is no text to use in {', '.join(map(str, paths))}: {cause}. Put a text on each line.")

@@ -79,7 +79,8 @@ def _with_stored_launch(settings: TrainConfig, folder: RunFolder) -> TrainConfig
 def _split_shards(folder: RunFolder, step: int, splits: int) -> None:
     from tts_trainer.engine.state.adjustments import record_split
 
-    is_teachers = folder.teacher.exists() and not (folder.teacher_speech.exists() or _has_checkpoint(folder))
+    stored = stored_config(folder.config)
+    is_teachers = stored and stored["teacher"]["recipe"] and not folder.teacher_speech.exists()
     record_split(folder.teacher if is_teachers else folder.path, step, splits)
 
 

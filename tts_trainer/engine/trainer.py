@@ -13,7 +13,7 @@ from lightning.pytorch import Callback
 
 from tts_trainer.build import parse
 from tts_trainer.config.recipes import stored_config
-from tts_trainer.config.resolve import resumed, with_choices
+from tts_trainer.config.resolve import asked_choices, resumed, with_choices
 from tts_trainer.config.settings import TrainConfig
 from tts_trainer.console import working_on
 from tts_trainer.contract import Fresh
@@ -75,11 +75,17 @@ class Start:
 
 
 def train_rank(
-    asked: TrainConfig, placement: Placement, heartbeat: Heartbeat, began: float, callbacks: Sequence[Callback]
+    asked: TrainConfig,
+    placement: Placement,
+    heartbeat: Heartbeat,
+    began: float,
+    callbacks: Sequence[Callback],
+    more_follows: bool = False,
 ) -> bool:
     """Trains or resumes a run as one of its ranks, and returns whether it is finished.
 
-    `began` is the `time.time()` at which the command started.
+    `began` is the `time.time()` at which the command started. If `more_follows`, even a signal during the last save
+    raises `Stopped`.
     """
     with working_on("preparing the run"), heartbeat.while_alive():
         start = find_start(asked)
@@ -135,7 +141,7 @@ def train_rank(
             adjustments.splitting_when_out_of_memory(run),
             replayed(run.stepper, config.trainer.graphs, run.folder.path),
         ):
-            _fit(run, workers.per_rank, deadline, callbacks)
+            _fit(run, workers.per_rank, deadline, callbacks, more_follows)
         return run.step >= run.config.trainer.max_steps
 
 
@@ -151,7 +157,7 @@ def find_start(asked: TrainConfig) -> Start:
         return Start(config, latest, None, tables, lexicon)
 
     folder.require_unused()
-    if folder.teacher.exists() and asked.origin.written is None and asked.trainer.schedule_steps == "auto":
+    if asked.teacher.is_used and not asked_choices(asked) and asked.trainer.schedule_steps == "auto":
         # run_dir alone resumes the teacher's work. What the first command gave still counts as given.
         given = (stored_config(folder.config) or asdict(asked))["origin"]["given"]
         asked = asked.updated("origin", given=[*given, *asked.origin.given])
@@ -179,14 +185,16 @@ def _await_teacher(
 ) -> Clock | None:
     """The leader trains the teacher and has it read, on its own device. Returns what `teach` returns there."""
 
+    def train(own: TrainConfig, callbacks: Sequence[Callback]) -> bool:
+        return train_rank(own, Placement(), heartbeat, began, callbacks, more_follows=True)
+
     def lead() -> Clock | None:
         with working_on("checking the recordings"), heartbeat.while_alive():
             try:
                 recordings = open_recordings(config, start.tables)
             except DataError:  # again, with its report
                 recordings = open_corpus(config, start.tables, {}, trains=True)
-        train = partial(train_rank, placement=Placement(), heartbeat=heartbeat, began=began)
-        return teach(config, recordings, device, heartbeat, began, lambda own, more: train(own, callbacks=more))
+        return teach(config, recordings, device, heartbeat, began, train)
 
     if meeting is None or meeting.is_leader:
         return meeting.leader_first(lambda _: lead(), lambda clock: clock) if meeting else lead()
@@ -266,7 +274,9 @@ def _open_folder(run: Run, start: Start) -> None:
             adjustments.record(run.folder.path, run.step, "trainer.precision", before, now, reason)
 
 
-def _fit(run: Run, workers: int, deadline: float | None, given_callbacks: Sequence[Callback]) -> None:
+def _fit(
+    run: Run, workers: int, deadline: float | None, given_callbacks: Sequence[Callback], more_follows: bool
+) -> None:
     """Trains to the run's end, to a signal, or until a callback stops it."""
     group, callbacks = run.group, build_callbacks(run.config, given_callbacks)
     warn_of_unused_hooks(callbacks)
@@ -301,12 +311,12 @@ def _fit(run: Run, workers: int, deadline: float | None, given_callbacks: Sequen
             run_loop(run, loader, loggers, callbacks)
         # A launcher answers the first rank's exit with SIGTERM to the rest, which would hide why they stopped.
         signals.ignore_afterwards = group.ranks > 1 and bool(coordinator.stop_signal)
-    if coordinator.stop_signal:
-        name = signal.Signals(coordinator.stop_signal).name
+    if number := coordinator.stop_signal or (signals.received[0] if more_follows and signals.received else None):
+        name = signal.Signals(number).name
         logger.info("Stopped by %s at step %d. Repeat the command to resume.", name, run.step)
         if any((samples := run.folder.samples_of(run.step)).glob("*.wav")):
             logger.info("Listen: %s", samples)
-        raise Stopped(coordinator.stop_signal)
+        raise Stopped(number)
     if run.step:
         stopped = "Stopped early" if coordinator.out_of_patience else "Stopped by a callback"
         log_end(run, "Out of time" if coordinator.out_of_time else stopped, coordinator.voice_step)

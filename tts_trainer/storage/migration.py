@@ -21,7 +21,7 @@ _ABSENT_SECTIONS: dict[str, Any] = {
     "naturalness": True,
     "choices": {},
     "origin": {},
-    "teacher": {"recipe": None, "overrides": [], "voice": None, "minutes": 120}
+    "teacher": {"recipe": None, "overrides": {}, "voice": None, "minutes": 120}
     | dict.fromkeys(["training_share", "reading_share", "recordings_share"], 0.2),
 }
 _ABSENT_KEYS: dict[str, dict[str, Any]] = {

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from tts_trainer.config.settings import TrainConfig
 from tts_trainer.data.check.survey import Survey
 from tts_trainer.data.resources import own_task
+from tts_trainer.data.texts import texts_to_read_aloud
 from tts_trainer.engine.startup.corpus import corpus_request
 from tts_trainer.engine.startup.init_from import open_initial
 from tts_trainer.errors import ConfigError
@@ -13,6 +14,7 @@ from tts_trainer.evaluation.listening import listen
 from tts_trainer.evaluation.recognizer import Recognizer
 from tts_trainer.evaluation.strangers import find_second_voices, find_strangers, load_encoder
 from tts_trainer.outputs import CORPUS_REPORT, Output, check_corpus_outputs
+from tts_trainer.text.tokenizer import Tokenizer
 
 logger = logging.getLogger(__name__)
 
@@ -27,6 +29,8 @@ def check(config: TrainConfig) -> None:
         config, initial = open_initial(config)
         base = initial.description
     request, (task, tasks) = corpus_request(config, base, {}), own_task()
+    if config.data.extra_texts and not request.data.extra_texts:  # they are a teacher's
+        texts_to_read_aloud(config.data, Tokenizer.starting(config.text, request.tokenizer))
     if report and request.limits.text_only:
         raise ConfigError("This recipe trains on text alone, for which there is no report. Remove report=.")
     try:

@@ -13,11 +13,13 @@ import yaml
 from tests.support import command, settings_of, untrained_voice
 from tts_trainer import Voice
 from tts_trainer.checkpoint import read_checkpoint
+from tts_trainer.config.compose import load_config, train_settings
 from tts_trainer.config.resolve import with_choices
 from tts_trainer.contract import Situation
 from tts_trainer.engine.startup import choices
 from tts_trainer.engine.startup.init_from import open_initial
 from tts_trainer.engine.startup.setup import input_limits
+from tts_trainer.engine.startup.teacher import _teacher_config
 from tts_trainer.errors import ConfigError
 from tts_trainer.models.vits import IstftDecoder
 from tts_trainer.models.vits.model import TRAINING_ONLY
@@ -105,7 +107,14 @@ def test_little_english_speech_gets_a_teacher_if_there_is_time_for_one(settled, 
     assert config.teacher.recipe == recipe
     if recipe:
         assert (config.choices["prior"], config.optimizer.frozen) == ("trained", [])
-        assert settings_of(recipe, config.teacher.overrides).choices["speech"] == "little"
+
+
+def test_the_teachers_run_has_the_runs_text_and_a_share_of_its_budget(tmp_path):
+    given = "text.language=en-gb", "trainer.budget=1h", "+teacher.overrides.trainer.max_steps=9"
+    config = with_choices(train_settings(load_config("vits_finetune", given)), {"teacher": "kokoro"})
+    own = _teacher_config(config, tmp_path)
+    assert (own.family, own.text.language, own.choices["speech"]) == ("styletts2", "en-gb", "little")
+    assert (own.trainer.budget, own.trainer.max_steps, own.trainer.max_epochs) == (720, 9, 70)
 
 
 @pytest.mark.parametrize(

@@ -45,6 +45,13 @@ def open_corpus(
     is given the `identity` of the leader's corpus leaves all that to the leader.
     """
     request, writes = corpus_request(config, base, stored), trains and not identity
+    if config.teacher.is_used and (speech := RunFolder(full_path(config.run_path)).teacher_speech).exists():
+        request = replace(request, teacher_speech=speech, recordings_share=config.teacher.recordings_share)
+    elif config.teacher.is_used and stored:
+        raise DataError(
+            f"The run trains on its teacher's speech, and {speech} is gone. Put that folder back, or start a new "
+            f"run with init_from={config.run_dir}"
+        )
     report = config.run_path / REPORT_NAME if writes and not stored and not request.limits.text_only else None
     voices = partial(find_second_voices, encoder_name=config.speaker_encoder if report and config.data.path else None)
     if first_on_node:  # which may have a cache of its own
@@ -60,7 +67,7 @@ def open_corpus(
 def open_recordings(config: TrainConfig, base: VoiceDescription | None) -> Corpus:
     """Returns a new run's corpus without a teacher's speech, and says nothing of it, since the run says it all."""
     with log_levels(dict.fromkeys(["tts_trainer.data", "tts_trainer.text"], logging.ERROR)):
-        return replace(corpus_request(config, base, {}), teacher_speech=None).open()
+        return corpus_request(config, base, {}).open()
 
 
 def corpus_request(config: TrainConfig, base: VoiceDescription | None, stored: Mapping[str, Any]) -> CorpusRequest:
@@ -71,16 +78,8 @@ def corpus_request(config: TrainConfig, base: VoiceDescription | None, stored: M
     may_teach = config.teacher.is_used or config.choices.get("teacher", "none") != "none"
     data = replace(config.data, extra_texts=None) if may_teach else config.data  # they are the teacher's to read
     request = CorpusRequest(data, config.text, limits, tokenizer, speakers, record)
-    if config.teacher.is_used:
-        if limits.text_only or limits.conditions or data.extras:
-            raise ConfigError("A teacher gives speech and text alone, so it cannot serve conditions or data.extras.")
-        if (speech := RunFolder(full_path(config.run_path)).teacher_speech).exists():
-            request = replace(request, teacher_speech=speech, recordings_share=config.teacher.recordings_share)
-        elif stored:
-            raise DataError(
-                f"The run trains on its teacher's speech, and {speech} is gone. Put that folder back, or start a new "
-                f"run with init_from={config.run_dir}"
-            )
+    if config.teacher.is_used and (limits.text_only or limits.conditions or data.extras):
+        raise ConfigError("A teacher gives speech and text alone, so it cannot serve conditions or data.extras.")
     return replace(request, add_columns=embed_speakers) if SPEAKER_EMBEDDING in limits.conditions else request
 
 

@@ -11,27 +11,29 @@ import random
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
-from itertools import cycle, zip_longest
+from itertools import chain, cycle, zip_longest
 from pathlib import Path
 
 import soundfile
 import torch
 from lightning.pytorch.callbacks import Callback, LambdaCallback
+from omegaconf import OmegaConf
 
 from tts_trainer.audio.io import encode_audio
 from tts_trainer.config.compose import ROOT, load_config, train_settings
+from tts_trainer.config.origin import leaves
+from tts_trainer.config.overrides import escaped
 from tts_trainer.config.settings import TrainConfig
 from tts_trainer.console import log_levels, working_on
 from tts_trainer.data.check.findings import quote
 from tts_trainer.data.corpus import Corpus
 from tts_trainer.data.folder import progress, short_digest
-from tts_trainer.data.settings import full_path
-from tts_trainer.data.texts import text_lines
+from tts_trainer.data.texts import texts_to_read_aloud
 from tts_trainer.engine.devices.hardware import host_memory_reused, tuned_torch
 from tts_trainer.engine.launch.status import Heartbeat
 from tts_trainer.engine.monitoring import closing
 from tts_trainer.engine.state.budget import Clock
-from tts_trainer.errors import DataError, TrainerError, UserError
+from tts_trainer.errors import ConfigError, DataError, TrainerError, UserError
 from tts_trainer.files import atomic_write, write_text
 from tts_trainer.storage.run_folder import RunFolder
 from tts_trainer.text.languages import code_of
@@ -40,56 +42,50 @@ from tts_trainer.voice import Voice
 logger = logging.getLogger(__name__)
 Train = Callable[[TrainConfig, Sequence[Callback]], bool]  # returns whether the run has finished
 SHIPPED_TEXTS = ROOT / "conf" / "texts"  # LANGUAGE.txt
-LONGEST_TEXT = 300  # characters, which take about 20 s to say
 FEWEST_TEXTS = 50  # are read even if that overruns the budget
-SHARED_KEYS = ("accelerator", "devices", "strategy", "deterministic", "stall_seconds", "max_time")  # of `trainer`
+SHARED_KEYS = (  # which the teacher's run takes from this one
+    *("seed", "speaker_encoder", "text.language", "text.check_language", "text.lexicon"),
+    *("trainer.accelerator", "trainer.devices", "trainer.strategy", "trainer.deterministic", "trainer.max_time"),
+)
 
 
 @dataclass
 class TeacherState:
     """What a later command must know of the teacher's work."""
 
-    path: Path
-    corpus: str  # the fingerprint of the recordings
     clock: Clock
+    sources: str = ""  # a digest of the recordings and the texts
+    settings: str = ""  # and one of the keys that decide its speech
     is_trained: bool = False
 
     @classmethod
-    def read(cls, path: Path, corpus: str, began: float) -> "TeacherState":
-        if not path.exists():
-            return cls(path, corpus, Clock(began))
+    def read(cls, path: Path, began: float) -> "TeacherState":
         try:
             stored = json.loads(path.read_bytes())
-            return cls(path, stored["corpus"], Clock.from_state(stored, began), stored["is_trained"])
+            return cls(**{**stored, "clock": Clock.from_state(stored["clock"], began)})
+        except FileNotFoundError:
+            return cls(Clock(began))
         except (ValueError, KeyError, TypeError) as error:
-            raise UserError(f"{path} is damaged. Delete it: only the count of the time used is lost.") from error
+            raise UserError(f"{path} is not the record of a teacher's work. Choose another run_dir.") from error
 
-    def write(self) -> None:
-        contents = {"corpus": self.corpus, "is_trained": self.is_trained, **self.clock.state_dict()}
-        write_text(self.path, json.dumps(contents))
+    def write(self, path: Path) -> None:
+        write_text(path, json.dumps({**vars(self), "clock": self.clock.state_dict()}))
 
 
 def teach(
     config: TrainConfig, recordings: Corpus, device: torch.device, heartbeat: Heartbeat, began: float, train: Train
 ) -> Clock | None:
     """Does what is left of the teacher's work. Returns the time used, or None if trainer.max_time came first."""
-    folder, teacher = RunFolder(config.run_path), config.teacher
-    state = TeacherState.read(folder.teacher_state, recordings.fingerprint, began)
-    if state.corpus != recordings.fingerprint and not config.data.accept_changes:
-        raise DataError(
-            f"The corpus has changed since the teacher in {folder.teacher} began. Put it back, or choose another "
-            "run_dir. To go on with that teacher, add data.accept_changes=true."
-        )
-    state.corpus = recordings.fingerprint
+    folder, teacher, texts = RunFolder(config.run_path), config.teacher, _texts(config, recordings)
+    state = _continued_state(config, _digest(recordings.fingerprint, texts), began)
 
     def tick(*_: object) -> None:
         heartbeat.beat()
-        state.write()
+        state.write(folder.teacher_state)
 
     tick()
     if folder.teacher_speech.exists():
         return state.clock
-    texts = _texts(config, recordings)  # a mistake in them is told before the teacher trains
     folder.write_config(asdict(config))  # so that run_dir alone resumes
     if not (teacher.voice or state.is_trained):
         own = _teacher_config(config, folder.teacher)
@@ -98,7 +94,8 @@ def teach(
             with RunFolder(folder.teacher).claimed(), log_levels({closing.__name__: logging.WARNING}):
                 state.is_trained = train(own, [LambdaCallback(on_train_batch_end=tick)])
         except TrainerError as error:
-            raise type(error)(f"The teacher's run failed. {error}") from error
+            advice = "To train with no teacher, give the whole first command with choices.teacher=none."
+            raise type(error)(f"The teacher's run failed. {error}\n{advice}") from error
         heartbeat.beat(step=None, clips=[], saved_step=0, splits=0)
         tick()
         if not state.is_trained:
@@ -114,29 +111,42 @@ def teach(
         return state.clock if _read_aloud(config, voice, texts, recordings.own_speakers, state.clock, tick) else None
 
 
+def _continued_state(config: TrainConfig, sources: str, began: float) -> TeacherState:
+    """Refuses to go on with work that was begun for another run than this one."""
+    folder, settings = RunFolder(config.run_path), _digest(config.teacher, config.seed, config.trainer.budget)
+    state = TeacherState.read(folder.teacher_state, began)
+    if not any(chain(folder.teacher.glob("checkpoints/*.ckpt"), folder.teacher_speech.parent.glob("*.flac"))):
+        return TeacherState(state.clock, sources, settings)
+    since = f"changed since the teacher in {folder.teacher} began. Put that back, or choose another run_dir."
+    if state.settings != settings:
+        raise ConfigError(f"teacher.*, seed or trainer.budget has {since}")
+    if state.sources != sources and not config.data.accept_changes:
+        raise DataError(f"The corpus or data.extra_texts has {since} To keep its work, add data.accept_changes=true.")
+    return replace(state, sources=sources)
+
+
+def _digest(*values: object) -> str:
+    return short_digest(json.dumps(values, sort_keys=True, default=vars).encode())
+
+
 def _teacher_config(config: TrainConfig, run_dir: Path) -> TrainConfig:
     """The teacher's recipe, on the run's device and corpus. So both hold out the same recordings."""
-    teacher, budget = config.teacher, config.trainer.budget
-    own = train_settings(load_config(teacher.recipe, teacher.overrides))
-    shared = {key: getattr(config.trainer, key) for key in SHARED_KEYS}
-    if budget and not own.origin.names("trainer.budget"):
-        shared["budget"] = teacher.training_share * float(budget)
-    text = {key: getattr(config.text, key) for key in ("language", "lexicon") if config.origin.names(f"text.{key}")}
-    given = [*own.origin.given, "data", *(f"trainer.{key}" for key in shared), *(f"text.{key}" for key in text)]
-    own = replace(own, run_dir=str(run_dir), seed=config.seed, data=replace(config.data, extra_texts=None))
-    return own.updated("trainer", **shared).updated("text", **text).updated("origin", given=given)
+    values = dict(leaves(asdict(config)))
+    shared = {key: values[key] for key in SHARED_KEYS}
+    if config.trainer.budget:
+        shared["trainer.budget"] = config.teacher.training_share * float(config.trainer.budget)
+    own = load_config(config.teacher.recipe)
+    for key, value in [*shared.items(), *leaves(config.teacher.overrides)]:
+        OmegaConf.update(own, key, escaped(value), force_add=True)
+    settings = replace(train_settings(own), run_dir=str(run_dir), data=replace(config.data, extra_texts=None))
+    given = [*shared, *dict(leaves(config.teacher.overrides)), "data"]  # also those that equal the recipe's
+    return settings.updated("origin", given=given)
 
 
 def _texts(config: TrainConfig, recordings: Corpus) -> list[str]:
     """Returns the user's texts and the shipped ones in turn, and then the corpus's. None is held out for validation."""
-    data, tokenizer, extra = config.data, recordings.tokenizer, list[str]()
-    if data.extra_texts:
-        lines = dict(text_lines(path := full_path(data.extra_texts), data, tokenizer))
-        if long := [place for place, text in lines.items() if len(text) > LONGEST_TEXT]:
-            logger.warning("Left out %d text(s) of over %d characters, such as %s.", len(long), LONGEST_TEXT, long[0])
-        if not (extra := [text for text in lines.values() if len(text) <= LONGEST_TEXT]):
-            raise DataError(f"There is no text to use in {path}. Put a sentence on each line.")
-        random.Random(config.seed).shuffle(extra)
+    tokenizer = recordings.tokenizer
+    random.Random(config.seed).shuffle(extra := texts_to_read_aloud(config.data, tokenizer))
     path = SHIPPED_TEXTS / f"{code_of(tokenizer.language)}.txt"
     shipped = path.read_text(encoding="utf-8").splitlines() if path.exists() else []
     if not (extra or shipped):
@@ -166,7 +176,7 @@ def _read_aloud(
     rows, failures, seconds = list[str](), list[str](), 0.0
     with progress("Reading aloud", len(texts)) as advance:
         for number, (text, name) in enumerate(zip(texts, cycle(names))):
-            path = listing.with_name(f"{number:05d}_{short_digest(ascii((name, text)).encode())[:8]}.flac")
+            path = listing.with_name(f"{number:05d}_{_digest(name, text)[:8]}.flac")
             if seconds >= 60 * teacher.minutes or (clock.used > due and number >= FEWEST_TEXTS and not path.exists()):
                 break
             if time.time() - clock.began > float(trainer.max_time or math.inf):

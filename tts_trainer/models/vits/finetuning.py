@@ -40,8 +40,8 @@ class FinetuneChoices:
 
     def teacher(self, chosen: Chosen) -> Choice:
         situation, seconds = self.situation, self.situation.corpus_seconds
-        if situation.is_given("teacher", "data.extra_texts"):
-            return "kokoro", "you gave its settings, or texts for it"
+        if situation.is_given("teacher.recipe", "teacher.voice", "data.extra_texts"):
+            return "kokoro", "you named a teacher, or texts for one"
         if chosen["objective"] != "new_decoder" or seconds > AMPLE_SECONDS:
             return "none", "only a new decoder with little speech needs one"
         too_little = f"{seconds:.0f} s of speech is too little for a new decoder, and the voice may not be understood"
