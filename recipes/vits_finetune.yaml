@@ -65,7 +65,11 @@ choices:  # a new run settles each `auto` in this order, and prints why. A key t
     prior:
       usual: {}
       trained:  # for new_decoder
-        objective: {_target_: tts_trainer.models.vits.new_decoder.TrainedPriorObjective, noise: 0}
+        objective:
+          _target_: tts_trainer.models.vits.new_decoder.TrainedPriorObjective
+          noise: 0
+          pad_to_class: true  # with a shape for each of many clips, a CPU would compile kernels at every step
+          token_multiple: 16
         optimizer:
           overrides: {text_encoder: {lr: 3.0e-4}, flow: {lr: 3.0e-4}}
 

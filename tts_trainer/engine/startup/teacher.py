@@ -101,6 +101,7 @@ def teach(
         if not state.is_trained:
             return None
 
+    logger.info("Now the teacher reads aloud, into %s.", folder.teacher_speech.parent)
     with working_on("loading the teacher"), heartbeat.while_alive():
         voice = Voice.load(teacher.voice or folder.teacher, device, config.allow)
     with (
