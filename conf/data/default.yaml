@@ -25,7 +25,7 @@ validation_share: 0.02
 min_validation_clips: 1  # but never over an eighth of the clips
 max_validation_clips: 256
 
-# A file with a text on each line and no audio, for the recipes that also learn from texts outside the corpus.
+# A file with a text on each line and no audio, for a teacher to read, or for StyleTTS 2's adversarial pass.
 extra_texts: null
 
 # Clips outside these lengths are excluded.
