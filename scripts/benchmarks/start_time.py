@@ -17,7 +17,10 @@ import psutil
 
 HERE = Path(__file__).resolve().parent
 RECIPES = {
-    "vits_finetune": ["init_from=rhasspy/piper-voices/en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"],
+    "vits_finetune": [
+        "init_from=rhasspy/piper-voices/en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx",
+        "++choices.teacher=none",  # whose whole work would come before that step
+    ],
     "kokoro_finetune": [],
 }
 

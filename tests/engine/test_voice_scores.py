@@ -236,6 +236,15 @@ def test_a_slow_recogniser_is_left_out_and_a_slow_voice_gets_fewer_takes(train_t
     assert len(json.loads((run_dir / "voice_scores.json").read_text())["takes"]) == 6
 
 
+@pytest.mark.parametrize("varies", [False, True])
+def test_a_sentence_is_said_again_only_by_a_voice_that_varies(train_toy, run_dir, monkeypatch, varies):
+    if not varies:
+        monkeypatch.setattr(torch, "randn_like", torch.zeros_like)
+    said = train_toy(*SCORED, "data.max_validation_clips=1", scripted(PEAKED))
+    assert len(json.loads((run_dir / "voice_scores.json").read_text())["takes"]) == (4 if varies else 1)
+    assert ("Over-trained" in said) == varies
+
+
 def test_a_short_run_loads_no_judge_and_says_so(train_toy, monkeypatch):
     monkeypatch.setattr(judges, "Naturalness", None)
     said = flat(train_toy("trainer.rehearse=false", "trainer.max_steps=3"))
