@@ -72,7 +72,8 @@ class Panel:
 
     def _new_board(self, voice: Voice, round_seconds: float) -> Scoreboard:
         run, first, sentences = self.run, self.takes[0], len({take.name for take in self.takes})
-        if sentences < len(self.takes) and np.array_equal(*(say(voice, first, seed, first.columns) for seed in (0, 1))):
+        waves = (say(voice, first, seed, first.columns) for seed in (0, 1))
+        if sentences < len(self.takes) and np.array_equal(next(waves), next(waves)):
             self.takes = self.takes[:sentences]  # equal takes would make any difference between steps seem certain
         seconds = self._time_a_take(voice)
         if self.judges.recognizer and FEWEST_TAKES * seconds > round_seconds:
