@@ -43,6 +43,7 @@ logger = logging.getLogger(__name__)
 Train = Callable[[TrainConfig, Sequence[Callback]], bool]  # returns whether the run has finished
 SHIPPED_TEXTS = ROOT / "conf" / "texts"  # LANGUAGE.txt
 FEWEST_TEXTS = 50  # are read even if that overruns the budget
+STEPS_A_TICK = 20  # between two notes of the time used, since each waits for the disk
 SHARED_KEYS = (  # which the teacher's run takes from this one
     *("seed", "speaker_encoder", "text.language", "text.check_language", "text.lexicon"),
     *("trainer.accelerator", "trainer.devices", "trainer.strategy", "trainer.deterministic", "trainer.max_time"),
@@ -79,7 +80,7 @@ def teach(
     folder, teacher, texts = RunFolder(config.run_path), config.teacher, _texts(config, recordings)
     state = _continued_state(config, _digest(recordings.fingerprint, texts), began)
 
-    def tick(*_: object) -> None:
+    def tick() -> None:
         heartbeat.beat()
         state.write(folder.teacher_state)
 
@@ -90,9 +91,10 @@ def teach(
     if not (teacher.voice or state.is_trained):
         own = _teacher_config(config, folder.teacher)
         logger.info("First the teacher learns the recordings, in a run of %s.", teacher.recipe)
+        keep_time = LambdaCallback(on_train_batch_end=lambda loop, *_: loop.global_step % STEPS_A_TICK or tick())
         try:
             with RunFolder(folder.teacher).claimed(), log_levels({closing.__name__: logging.WARNING}):
-                state.is_trained = train(own, [LambdaCallback(on_train_batch_end=tick)])
+                state.is_trained = train(own, [keep_time])
         except TrainerError as error:
             advice = "To train with no teacher, give the whole first command with choices.teacher=none."
             raise type(error)(f"The teacher's run failed. {error}\n{advice}") from error
