@@ -80,9 +80,10 @@ def teach(
     folder, teacher, texts = RunFolder(config.run_path), config.teacher, _texts(config, recordings)
     state = _continued_state(config, _digest(recordings.fingerprint, texts), began)
 
-    def tick() -> None:
-        heartbeat.beat()
-        state.write(folder.teacher_state)
+    def tick(step: int = 0) -> None:
+        if step % STEPS_A_TICK == 0:
+            heartbeat.beat()
+            state.write(folder.teacher_state)
 
     tick()
     if folder.teacher_speech.exists():
@@ -91,7 +92,7 @@ def teach(
     if not (teacher.voice or state.is_trained):
         own = _teacher_config(config, folder.teacher)
         logger.info("First the teacher learns the recordings, in a run of %s.", teacher.recipe)
-        keep_time = LambdaCallback(on_train_batch_end=lambda loop, *_: loop.global_step % STEPS_A_TICK or tick())
+        keep_time = LambdaCallback(on_train_batch_end=lambda loop, *_: tick(loop.global_step))
         try:
             with RunFolder(folder.teacher).claimed(), log_levels({closing.__name__: logging.WARNING}):
                 state.is_trained = train(own, [keep_time])
