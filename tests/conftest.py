@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from tests.composing import remembering_compose
+from tests.speech import synthetic
 from tts_trainer import load_config, train
 from tts_trainer.audio.io import write_audio
 from tts_trainer.text import espeak
@@ -52,7 +53,7 @@ def spoken_corpus(tmp_path_factory):
     folder, rows = tmp_path_factory.mktemp("corpus"), []
     for speaker, pitch in enumerate([20, 50, 80], start=1):
         for number, text in enumerate(texts):
-            wave = espeak.speak(text, "en-us", words_per_minute=150, pitch=pitch)
+            wave = synthetic(text, pitch=pitch)
             write_audio(folder / f"clip{speaker}{number}.wav", 0.8 * wave, espeak.SAMPLE_RATE)
             rows.append(f"clip{speaker}{number}.wav|{speaker}|{text}\n")
     (folder / "metadata.csv").write_text("".join(rows))

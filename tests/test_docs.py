@@ -13,6 +13,7 @@ from markdown_it import MarkdownIt
 import tts_trainer
 from tests.export.conftest import short_lexicon  # noqa: F401
 from tests.preparing.test_command import record
+from tests.speech import synthetic
 from tests.support import NO_JUDGES, command
 from tts_trainer.audio.io import write_audio
 from tts_trainer.cli import VERBS
@@ -144,7 +145,7 @@ def furnished(tmp_path_factory):
         Path("talk.mp4").rename("talk.m4a")
         for speaker, pitch in {"anna": 70, "ben": 30}.items():
             for number, text in enumerate(TEXTS):
-                wave = 0.7 * espeak.speak(text, "en-us", words_per_minute=150, pitch=pitch)
+                wave = 0.7 * synthetic(text, pitch=pitch)
                 write_audio(f"my_corpus/{speaker}/{number}.wav", wave, espeak.SAMPLE_RATE)
                 Path(f"my_corpus/{speaker}/{number}.txt").write_text(text)
         shutil.copytree("my_corpus", "held_out")

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 
+from tests.speech import synthetic
 from tests.support import command, untrained_voice
 from tts_trainer.audio.io import write_audio
 from tts_trainer.text import espeak
@@ -55,7 +56,7 @@ def whisper(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def waves():
-    return [0.7 * espeak.speak(text, "en-us", words_per_minute=150, pitch=50) for text in TEXTS]
+    return [0.7 * synthetic(text) for text in TEXTS]
 
 
 def test_prepare_cuts_the_same_clips(whisper, waves, tmp_path):

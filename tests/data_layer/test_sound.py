@@ -14,6 +14,7 @@ from scipy.signal import fftconvolve
 
 from tests.audio.media import chords
 from tests.data_layer.corpora import LIMITS, data_settings, prepare, survey, text_settings, write, write_clip
+from tests.speech import synthetic
 from tests.support import command
 from tts_trainer import load_config, load_corpus
 from tts_trainer.audio.levels import measure_levels
@@ -32,7 +33,7 @@ TEXTS += [text.replace("kitchen", "attic") for text in TEXTS]
 
 
 def speech(index, voice="en-us", pitch=50):
-    wave = espeak.speak(TEXTS[index], voice, words_per_minute=160, pitch=pitch)
+    wave = synthetic(TEXTS[index], voice, words_per_minute=160, pitch=pitch)
     loud = np.flatnonzero(np.abs(wave) > 0.01)
     return 0.5 * wave[loud[0] : loud[-1]]
 

@@ -6,6 +6,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from tests.speech import synthetic
 from tests.support import command
 from tts_trainer.evaluation.acoustics import Distances, compare, warping_path
 from tts_trainer.evaluation.ratings import Rating
@@ -130,7 +131,7 @@ def test_pitch_error_is_in_cents():
 
 def test_distortion_ignores_level_and_mostly_pace_but_not_words_or_timbre():
     def say(text, pace=150):
-        return espeak.speak(text, "en-us", words_per_minute=pace, pitch=50)
+        return synthetic(text, words_per_minute=pace)
 
     original = say("Good morning")
     others = [original / 3, say("Good morning", 120), say("Six sheep"), original[1:] - 0.95 * original[:-1]]

@@ -11,6 +11,7 @@ import pytest
 import soxr
 import torch
 
+from tests.speech import synthetic
 from tts_trainer.errors import UserError
 from tts_trainer.evaluation.judges import Judges
 from tts_trainer.evaluation.naturalness import Dnsmos, Naturalness
@@ -24,7 +25,7 @@ TEXTS = ["The birch canoe slid on the smooth planks.", "Glue the sheet to the da
 
 
 def say(text, pitch=50):
-    return espeak.speak(text, "en-us", words_per_minute=170, pitch=pitch)
+    return synthetic(text, words_per_minute=170, pitch=pitch)
 
 
 @pytest.mark.long

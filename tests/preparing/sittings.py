@@ -11,6 +11,7 @@ import numpy as np
 import soundfile
 import soxr
 
+from tests.speech import synthetic
 from tts_trainer.data.manifests.layouts import read_corpus
 from tts_trainer.data.manifests.listing import ReadOptions
 from tts_trainer.text import espeak
@@ -23,7 +24,7 @@ _clock = count(1)
 
 @cache
 def spoken(texts, pitch):
-    waves = [np.trim_zeros(espeak.speak(text, "en-us", words_per_minute=150, pitch=pitch)) for text in texts]
+    waves = [np.trim_zeros(synthetic(text, pitch=pitch)) for text in texts]
     padded = [np.pad(0.7 * soxr.resample(wave, espeak.SAMPLE_RATE, RATE), (round(0.7 * RATE), 0)) for wave in waves]
     ends = np.cumsum([len(wave) for wave in padded]) / RATE
     whole = np.concatenate([*padded, np.zeros(RATE // 2)])

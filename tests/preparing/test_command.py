@@ -8,6 +8,7 @@ import soundfile
 
 from tests.audio.media import write_media
 from tests.preparing.sittings import rows_of
+from tests.speech import synthetic
 from tts_trainer.cli import main
 from tts_trainer.preparing import gathering, recording
 from tts_trainer.preparing.hearing import Heard
@@ -19,7 +20,7 @@ RATE = espeak.SAMPLE_RATE
 
 def record(path, texts, language="en-us", pause=0.7):
     """Writes a video with its subtitles, and returns the seconds in which each text sounds."""
-    waves = [np.trim_zeros(espeak.speak(text, language, words_per_minute=150, pitch=50)) for text in texts]
+    waves = [np.trim_zeros(synthetic(text, language)) for text in texts]
     padded = [np.pad(0.7 * wave, (round(pause * RATE), 0)) for wave in waves]
     ends = np.cumsum([len(wave) for wave in padded]) / RATE
     spans = [(end - len(wave) / RATE, end) for wave, end in zip(waves, ends, strict=True)]
@@ -110,7 +111,8 @@ def test_listening_resumes_after_an_interruption(talks, monkeypatch):
     with pytest.raises(SystemExit):
         prepare("recognizer=any", "language=en")
     prepare("recognizer=any", "language=en")
-    assert [row["text"] for row in rows_of(talks / "corpus")] == [f"Call {number}." for number in (1, 2, 4, 5)]
+    calls = [f"Call {number}." for number in (1, 2, 4, *range(5, Listener.calls + 1))]  # one for each phrase
+    assert " ".join(row["text"] for row in rows_of(talks / "corpus")) == " ".join(calls)
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ import soxr
 
 from tests.audio.media import chords
 from tests.preparing.sittings import FIRST, RATE, SECOND, record, rows_of, spoken, texts_of, write_rows
+from tests.speech import synthetic
 from tests.support import NO_JUDGES, command
 from tts_trainer.data.manifests.corrections import Cut
 from tts_trainer.preparing import voices
@@ -39,7 +40,7 @@ def folder(tmp_path, monkeypatch):
 @cache
 def say(text, person):
     """The second person has a higher pitch and a shorter throat."""
-    wave = espeak.speak(text.replace(",", ""), "en-us", words_per_minute=(170, 130)[person], pitch=(30, 90)[person])
+    wave = synthetic(text.replace(",", ""), words_per_minute=(170, 130)[person], pitch=(30, 90)[person])
     return 0.7 * soxr.resample(np.trim_zeros(wave), espeak.SAMPLE_RATE * (1, 1.3)[person], RATE)
 
 
