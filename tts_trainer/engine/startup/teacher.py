@@ -11,9 +11,11 @@ import random
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
-from itertools import chain, cycle, zip_longest
+from itertools import chain, cycle, pairwise, zip_longest
 from pathlib import Path
 
+import numpy as np
+import regex
 import soundfile
 import torch
 from lightning.pytorch.callbacks import Callback, LambdaCallback
@@ -35,6 +37,7 @@ from tts_trainer.engine.monitoring import closing
 from tts_trainer.engine.state.budget import Clock
 from tts_trainer.errors import ConfigError, DataError, TrainerError, UserError
 from tts_trainer.files import atomic_write, write_text
+from tts_trainer.speaking.timings import Word
 from tts_trainer.storage.run_folder import RunFolder
 from tts_trainer.text.languages import code_of
 from tts_trainer.voice import Voice
@@ -43,6 +46,7 @@ logger = logging.getLogger(__name__)
 Train = Callable[[TrainConfig, Sequence[Callback]], bool]  # returns whether the run has finished
 SHIPPED_TEXTS = ROOT / "conf" / "texts"  # LANGUAGE.txt
 FEWEST_TEXTS = 50  # are read even if that overruns the budget
+SHORT_TEXT = 25  # characters. A shorter one is read after a carrier sentence
 STEPS_A_TICK = 20  # between two notes of the time used, since each waits for the disk
 SHARED_KEYS = (  # which the teacher's run takes from this one
     *("seed", "speaker_encoder", "text.language", "text.check_language", "text.lexicon"),
@@ -177,7 +181,7 @@ def _read_aloud(
     listing, teacher, trainer = RunFolder(config.run_path).teacher_speech, config.teacher, config.trainer
     due = (teacher.training_share + teacher.reading_share) * float(trainer.budget or math.inf)
     has_one_speaker = len(names) == len(voice.speakers) == 1  # whose name then does not matter
-    rows, failures, seconds = list[str](), list[str](), 0.0
+    rows, failures, seconds, carrier = list[str](), list[str](), 0.0, _carrier(texts)
     with progress("Reading aloud", len(texts)) as advance:
         for number, (text, name) in enumerate(zip(texts, cycle(names))):
             path = listing.with_name(f"{number:05d}_{_digest(name, text)[:8]}.flac")
@@ -188,8 +192,7 @@ def _read_aloud(
             advance()
             if not path.exists():
                 try:
-                    speaker, seed = None if has_one_speaker else name, config.seed + number
-                    wave = voice.synthesize(text, speaker, seed=seed, markdown=False)
+                    wave = _say(voice, text, carrier, None if has_one_speaker else name, config.seed + number)
                 except UserError as error:
                     failures.append(f"{quote(text)}: {error}")
                     continue
@@ -205,3 +208,23 @@ def _read_aloud(
     logger.info("The teacher has read %d of %d texts, which make %.1f min.", len(rows), len(texts), seconds / 60)
     write_text(listing, "".join(rows))
     return True
+
+
+def _carrier(texts: Sequence[str]) -> str:
+    """Returns the shortest plain statement that is not itself a short text, without its full stop, or else ""."""
+    plain = (text[:-1] for text in texts if len(text) > SHORT_TEXT and regex.fullmatch(r"[\p{L}\p{M} ]+[.。।]", text))
+    return min(plain, key=len, default="")
+
+
+def _say(voice: Voice, text: str, carrier: str, speaker: str | None, seed: int) -> np.ndarray:
+    """Kokoro normalises over a whole sentence, and so adds sounds around a short one. That follows the carrier."""
+    if len(text) >= SHORT_TEXT or not carrier:
+        return voice.synthesize(text, speaker, seed=seed, markdown=False)
+    words, rate = list[Word](), voice.sample_rate
+    wave = voice.synthesize(f"{carrier}: {text}", speaker, seed=seed, markdown=False, on_word=words.append)
+    for before, after in pairwise(words):
+        if before.word.endswith(":"):  # the sound runs a little ahead of the times
+            frames = range(max(0, round((before.end - 0.1) * rate)), round(after.start * rate), size := rate // 50)
+            quietest = min(frames, key=lambda start: wave[start : start + size].var())
+            return np.pad(wave[quietest:], (rate // 5, 0))  # the silence with which any other text begins
+    raise UserError("It has nothing to say.")
