@@ -47,8 +47,8 @@ def reference(arguments, tmp_path_factory):
     return folder
 
 
-def start(arguments, folder):
-    return subprocess.Popen([sys.executable, "-m", "tts_trainer", *arguments, f"run_dir={folder}"])
+def start(arguments, folder, launcher=()):
+    return subprocess.Popen([sys.executable, *launcher, "-m", "tts_trainer", *arguments, f"run_dir={folder}"])
 
 
 def wait_for(condition, process):
@@ -118,6 +118,21 @@ def test_it_resumes_exactly_from_the_teachers_training_and_from_its_reading(argu
 
     assert start([], tmp_path).wait(300) == 0
     assert ending(tmp_path)["corpus"] == ending(reference)["corpus"]
+    torch.testing.assert_close(ending(tmp_path)["state_dict"], ending(reference)["state_dict"], rtol=1e-7, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("launcher", "keys"),
+    [
+        (["-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1", "--nproc-per-node=2"], []),
+        ([], ["trainer.strategy=dp", "trainer.devices=2"]),
+    ],
+    ids=["torchrun", "dp"],
+)
+def test_two_devices_give_the_same_voice(arguments, reference, tmp_path, monkeypatch, launcher, keys):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    assert start([*arguments, *keys], tmp_path, launcher).wait(400) == 0
+    assert listed(tmp_path) == listed(reference)
     torch.testing.assert_close(ending(tmp_path)["state_dict"], ending(reference)["state_dict"], rtol=1e-7, atol=1e-7)
 
 

@@ -14,7 +14,7 @@ from tts_trainer.config.settings import TrainConfig
 from tts_trainer.data.clips import Clip, Clips
 from tts_trainer.data.settings import full_path
 from tts_trainer.engine.state.run import Run
-from tts_trainer.engine.state.scoreboard import Scoreboard
+from tts_trainer.engine.state.scoreboard import FEWEST_TAKES, Scoreboard
 from tts_trainer.errors import TrainerError
 from tts_trainer.evaluation.judges import Judges
 from tts_trainer.evaluation.ratings import Rating, in_words
@@ -22,7 +22,6 @@ from tts_trainer.evaluation.scoring import say
 from tts_trainer.voice import Voice
 
 logger = logging.getLogger(__name__)
-FEWEST_TAKES = 4
 ENROLLED = 10  # training clips of each speaker, for likeness
 WITHOUT_ERRORS = "Errors are not scored, since the recogniser would exceed scoring.share. `evaluate` gives them."
 

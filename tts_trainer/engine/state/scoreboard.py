@@ -14,6 +14,8 @@ from tts_trainer.evaluation.recognizer import Errors
 from tts_trainer.files import write_text
 
 logger = logging.getLogger(__name__)
+FEWEST_TAKES = 4
+CHANCE_FALL = 0.5  # of merit, with fewer. One sentence fell by 0.45 in naturalness while ten others rose
 
 
 @dataclass
@@ -81,7 +83,8 @@ class Standings:
     @property
     def fell(self) -> bool:
         """Whether the best step is the better bet. Few clips seldom make a fall clear, so the means decide."""
-        return fmean(self.merits[self.best]) - fmean(self.merits[self.last]) > SMALLEST_DIFFERENCE
+        best, last = self.merits[self.best], self.merits[self.last]
+        return fmean(best) - fmean(last) > (SMALLEST_DIFFERENCE if len(last) >= FEWEST_TAKES else CHANCE_FALL)
 
     def is_better(self, step: int, other: int) -> bool:
         return clearly_above(self.merits[step], self.merits[other])
