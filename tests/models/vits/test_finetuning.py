@@ -92,7 +92,7 @@ def test_the_choices_follow_the_voice_and_only_a_whole_checkpoints_follow_the_de
     ("changes", "recipe"),
     [
         ({}, "kokoro_finetune"),
-        ({"corpus_seconds": 20, "budget": 3600}, "kokoro_finetune"),
+        ({"corpus_seconds": 50, "budget": 3600}, "kokoro_finetune"),
         ({"corpus_language": "de", "given": ["data.extra_texts"]}, "kokoro_finetune"),
         ({"corpus_language": "de"}, None),
         ({"corpus_seconds": 3600}, None),
@@ -131,9 +131,10 @@ def test_an_option_can_be_named_and_builds(settled, options, decoder, has_source
     assert (input_limits(config).pitch_hop is not None) == has_source
 
 
-def test_twenty_seconds_with_no_teacher_stop_the_run_and_name_what_works(published, spoken_corpus, tmp_path, capsys):
+@pytest.mark.parametrize("budget", ["5m", "1h"], ids=["no time for a teacher", "too little for one"])
+def test_twenty_seconds_stop_the_run_and_name_what_works(published, spoken_corpus, tmp_path, capsys, budget):
     run = "recipe=vits_finetune", f"init_from={published}", f"data.path={spoken_corpus}", "trainer.max_restarts=0"
-    assert command(*run, "trainer.budget=5m", "trainer.max_time=1s", f"run_dir={tmp_path}") == 2
+    assert command(*run, f"trainer.budget={budget}", "trainer.max_time=1s", f"run_dir={tmp_path}") == 2
     assert "recipe=kokoro_finetune" in capsys.readouterr().err
 
 

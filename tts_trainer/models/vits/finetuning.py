@@ -9,6 +9,7 @@ from tts_trainer.contract import Situation
 from tts_trainer.errors import DataError
 
 LEAST_SECONDS = 90  # for a new decoder with no teacher. It was understood after 1.9 minutes, and not after 20 s
+LEAST_TAUGHT_SECONDS = 45  # to train on with a teacher, which has not been measured with less
 AMPLE_SECONDS = 20 * 60
 FEWEST_STEPS, LEAST_BUDGET = 1000, 30 * 60  # that are worth a teacher
 Chosen = Mapping[str, str]  # topic -> option
@@ -53,6 +54,8 @@ class FinetuneChoices:
             obstacle = "the teacher's own texts are English, and data.extra_texts gives no others"
         elif situation.budget < LEAST_BUDGET:
             obstacle = f"a teacher needs a trainer.budget of {LEAST_BUDGET // 60} minutes or more"
+        elif seconds < LEAST_TAUGHT_SECONDS:
+            obstacle = "it has been measured only from a minute upward, and choices.teacher=kokoro tries it with less"
         else:
             return "kokoro", f"it learns from {seconds / 60:.1f} min of speech, and then reads far more"
         if seconds < LEAST_SECONDS:
