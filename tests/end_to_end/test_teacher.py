@@ -26,7 +26,7 @@ TEACHER_STEPS, STEPS, MINUTES = 10, 4, 1
 
 @pytest.fixture(scope="module")
 def arguments(tmp_path_factory, spoken_corpus):
-    home, symbols = tmp_path_factory.mktemp("sources"), tuple("$ .,!?'" + string.ascii_lowercase)
+    home, symbols = tmp_path_factory.mktemp("sources"), tuple("$ .,:!?'" + string.ascii_lowercase)
     small_kokoro(tokenizer=Tokenizer("characters", "en-us", "kokoro", symbols)).save(home / "kokoro")
     untrained_voice("vits", ["size=tiny"], ["her"], "Hello, it's me!").save(home / "vits")
     (home / "texts.txt").write_text("A text of my own.\n" + "Far too long. " * 30)

@@ -1,5 +1,7 @@
 """How a teacher reads a short text: after a carrier sentence, which is then cut off."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
@@ -14,7 +16,7 @@ CARRIER = "The boats came in at dawn today"
 class Humming:
     """Hums 0.3 s for each word, a little before its time. The carrier's words are the soft ones."""
 
-    sample_rate = 8000
+    sample_rate, tokenizer = 8000, SimpleNamespace(symbols=":")
 
     def synthesize(self, text, speaker, seed, markdown, on_word=lambda word: None):
         wave, time = np.zeros(8 * self.sample_rate, np.float32), 0.2

@@ -11,6 +11,7 @@ import random
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from itertools import chain, cycle, pairwise, zip_longest
 from pathlib import Path
 
@@ -218,13 +219,13 @@ def _carrier(texts: Sequence[str]) -> str:
 
 def _say(voice: Voice, text: str, carrier: str, speaker: str | None, seed: int) -> np.ndarray:
     """Kokoro normalises over a whole sentence, and so adds sounds around a short one. That follows the carrier."""
-    if len(text) >= SHORT_TEXT or not carrier:
-        return voice.synthesize(text, speaker, seed=seed, markdown=False)
+    say = partial(voice.synthesize, speaker=speaker, seed=seed, markdown=False)
     words, rate = list[Word](), voice.sample_rate
-    wave = voice.synthesize(f"{carrier}: {text}", speaker, seed=seed, markdown=False, on_word=words.append)
-    for before, after in pairwise(words):
-        if before.word.endswith(":"):  # the sound runs a little ahead of the times
-            frames = range(max(0, round((before.end - 0.1) * rate)), round(after.start * rate), size := rate // 50)
-            quietest = min(frames, key=lambda start: wave[start : start + size].var())
-            return np.pad(wave[quietest:], (rate // 5, 0))  # the silence with which any other text begins
-    raise UserError("It has nothing to say.")
+    if len(text) < SHORT_TEXT and carrier and ":" in voice.tokenizer.symbols:
+        wave = say(f"{carrier}: {text}", on_word=words.append)
+        for before, after in pairwise(words):
+            if before.word.endswith(":"):  # the sound runs a little ahead of the times
+                frames = range(max(0, round((before.end - 0.1) * rate)), round(after.start * rate), size := rate // 50)
+                quietest = min(frames, key=lambda start: wave[start : start + size].var())
+                return np.pad(wave[quietest:], (rate // 5, 0))  # the silence with which any other text begins
+    return say(text)
