@@ -20,7 +20,7 @@ from tts_trainer.engine.startup import choices
 from tts_trainer.engine.startup.init_from import open_initial
 from tts_trainer.engine.startup.setup import input_limits
 from tts_trainer.engine.startup.teacher import _teacher_config
-from tts_trainer.errors import ConfigError
+from tts_trainer.errors import ConfigError, DataError
 from tts_trainer.models.vits import IstftDecoder
 from tts_trainer.models.vits.model import TRAINING_ONLY
 from tts_trainer.voice_files import read_voice
@@ -94,7 +94,8 @@ def test_the_choices_follow_the_voice_and_only_a_whole_checkpoints_follow_the_de
         ({}, "kokoro_finetune"),
         ({"corpus_seconds": 50, "budget": 3600}, "kokoro_finetune"),
         ({"corpus_language": "de", "given": ["data.extra_texts"]}, "kokoro_finetune"),
-        ({"corpus_language": "de"}, None),
+        ({"corpus_language": "de", "corpus_seconds": 550}, None),
+        ({"corpus_language": "de", "voice_language": "de"}, None),
         ({"corpus_seconds": 3600}, None),
         ({"budget": 600}, None),
         ({"corpus_seconds": 20, "max_steps": 10}, None),
@@ -136,6 +137,12 @@ def test_twenty_seconds_stop_the_run_and_name_what_works(published, spoken_corpu
     run = "recipe=vits_finetune", f"init_from={published}", f"data.path={spoken_corpus}", "trainer.max_restarts=0"
     assert command(*run, f"trainer.budget={budget}", "trainer.max_time=1s", f"run_dir={tmp_path}") == 2
     assert "recipe=kokoro_finetune" in capsys.readouterr().err
+
+
+def test_a_few_minutes_of_a_new_language_stop_the_run_unless_the_user_insists(settled):
+    with pytest.raises(DataError, match="a voice of that language"):
+        settled(corpus_language="de", corpus_seconds=300)
+    assert settled("choices.teacher=none", corpus_language="de", corpus_seconds=300).choices["prior"] == "trained"
 
 
 def test_mistakes_get_a_message(settled):

@@ -10,6 +10,7 @@ from tts_trainer.errors import DataError
 
 LEAST_SECONDS = 90  # for a new decoder with no teacher. It was understood after 1.9 minutes, and not after 20 s
 LEAST_TAUGHT_SECONDS = 45  # to train on with a teacher, which has not been measured with less
+LEAST_FOREIGN_SECONDS = 8 * 60  # for another language, which has not been measured with much less
 AMPLE_SECONDS = 20 * 60
 FEWEST_STEPS, LEAST_BUDGET = 1000, 30 * 60  # that are worth a teacher
 Chosen = Mapping[str, str]  # topic -> option
@@ -63,6 +64,12 @@ class FinetuneChoices:
                 f"{too_little}. A teacher would help, but {obstacle}. Record two minutes or more, or take "
                 "recipe=kokoro_finetune, without init_from, which has worked from 20 s. To try all the same, add "
                 "choices.teacher=none."
+            )
+        if self.is_new_language and seconds < LEAST_FOREIGN_SECONDS:
+            raise DataError(
+                f"{seconds / 60:.1f} min of speech is too little for this voice to learn {situation.corpus_language}. "
+                "Record ten minutes or more, or set init_from to a voice of that language, which needs two. To try "
+                "all the same, add choices.teacher=none."
             )
         return "none", obstacle
 
