@@ -27,7 +27,8 @@ choices:
       frozen: {}
       new_language:
         objective:
-          phases: {layers: 0, language: 2000}
+          phases: {style: 50, adapters: 10, layers: 0, language: 2000}
+          phase_optimizers: {language: {trunk: {lr: 1.5e-4}, text_encoder: {lr: 2.0e-4}}}
     speech:
       usual: {}
       little:

@@ -37,7 +37,7 @@ class KokoroChoices:
         return "layers", "the measured fine-tunes end there"
 
     def text(self, _: Mapping[str, str]) -> tuple[str, str]:
-        return "frozen", "training the text encoder and PL-BERT, as `new_language` does, has shown no gain yet"
+        return "frozen", "`new_language`, which trains the text side too, gained likeness and lost naturalness"
 
     def speech(self, chosen: Mapping[str, str]) -> tuple[str, str]:
         seconds = self.situation.corpus_seconds
