@@ -137,6 +137,7 @@ def test_a_fall_that_four_clips_cannot_make_clear_still_counts():
     assert not standings.is_better(1, 2)
     assert not Standings({1: [3.0] * 4, 2: [2.96] * 4}).fell
     assert [Standings({1: [3.0], 2: [last]}).fell for last in (2.6, 2.0)] == [False, True]
+    assert Standings({1: [4.2, 4.0, 4.1], 2: [3.78, 3.6, 3.66]}).fell  # small, but clear
 
 
 def test_the_best_outlives_a_resume_without_the_judges_which_says_what_is_missing(train_toy, run_dir, monkeypatch):

@@ -93,7 +93,7 @@ def test_the_choices_follow_the_voice_and_only_a_whole_checkpoints_follow_the_de
     [
         ({}, "kokoro_finetune"),
         ({"corpus_seconds": 50, "budget": 3600}, "kokoro_finetune"),
-        ({"corpus_language": "de", "given": ["data.extra_texts"]}, "kokoro_finetune"),
+        ({"corpus_language": "de", "corpus_seconds": 550, "given": ["data.extra_texts"]}, "kokoro_finetune"),
         ({"corpus_language": "de", "corpus_seconds": 550}, None),
         ({"corpus_language": "de", "voice_language": "de"}, None),
         ({"corpus_seconds": 3600}, None),
@@ -112,10 +112,12 @@ def test_little_english_speech_gets_a_teacher_if_there_is_time_for_one(settled, 
 
 def test_the_teachers_run_has_the_runs_text_and_a_share_of_its_budget(tmp_path):
     given = "text.language=en-gb", "trainer.budget=1h", "+teacher.overrides.trainer.max_steps=9"
+    given += "checkpoint.every_minutes=5", "trainer.precision=fp32"
     config = with_choices(train_settings(load_config("vits_finetune", given)), {"teacher": "kokoro"})
     own = _teacher_config(config, tmp_path)
     assert (own.family, own.text.language, own.choices["speech"]) == ("styletts2", "en-gb", "little")
     assert (own.trainer.budget, own.trainer.max_steps, own.trainer.max_epochs) == (720, 9, 70)
+    assert (own.checkpoint.every_minutes, own.trainer.precision) == (5, "fp32")
 
 
 @pytest.mark.parametrize(
@@ -139,10 +141,26 @@ def test_twenty_seconds_stop_the_run_and_name_what_works(published, spoken_corpu
     assert "recipe=kokoro_finetune" in capsys.readouterr().err
 
 
-def test_a_few_minutes_of_a_new_language_stop_the_run_unless_the_user_insists(settled):
-    with pytest.raises(DataError, match="a voice of that language"):
-        settled(corpus_language="de", corpus_seconds=300)
-    assert settled("choices.teacher=none", corpus_language="de", corpus_seconds=300).choices["prior"] == "trained"
+@pytest.mark.parametrize(
+    ("changes", "advice"),
+    [
+        ({"corpus_language": "de", "corpus_seconds": 300}, "a voice of that language"),
+        ({"corpus_language": "de", "given": ["data.extra_texts"]}, "a voice of that language"),
+        ({"voice_language": "de"}, "a voice of that language"),
+        ({"budget": 600}, "A teacher would help, but a teacher needs a trainer.budget"),
+        ({"corpus_seconds": 10, "given": ["data.extra_texts"]}, "recipe=kokoro_finetune"),
+        ({"on_gpu": True, "networks": ["discriminators"], "untrained": []}, "recipe=kokoro_finetune"),
+    ],
+)
+def test_too_little_speech_stops_any_run_but_a_trial_unless_the_user_insists(settled, caplog, changes, advice):
+    changes = {"corpus_seconds": 60, **changes}
+    with pytest.raises(DataError, match=advice) as stop:
+        settled(**changes)
+    insisting = str(stop.value).split()[-1].removesuffix(".")
+    assert f"choices.teacher={settled(insisting, **changes).choices['teacher']}" == insisting
+    with caplog.at_level("INFO", "tts_trainer"):
+        settled(**changes, max_steps=10)
+    assert "Record " in caplog.text
 
 
 def test_mistakes_get_a_message(settled):

@@ -51,7 +51,8 @@ SHORT_TEXT = 25  # characters. A shorter one is read after a carrier sentence
 STEPS_A_TICK = 20  # between two notes of the time used, since each waits for the disk
 SHARED_KEYS = (  # which the teacher's run takes from this one
     *("seed", "speaker_encoder", "text.language", "text.check_language", "text.lexicon"),
-    *("trainer.accelerator", "trainer.devices", "trainer.strategy", "trainer.deterministic", "trainer.max_time"),
+    *("trainer.accelerator", "trainer.devices", "trainer.strategy", "trainer.deterministic", "trainer.precision"),
+    *("trainer.max_time", "checkpoint.every_minutes"),
 )
 
 

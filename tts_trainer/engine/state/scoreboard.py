@@ -84,7 +84,8 @@ class Standings:
     def fell(self) -> bool:
         """Whether the best step is the better bet. Few clips seldom make a fall clear, so the means decide."""
         best, last = self.merits[self.best], self.merits[self.last]
-        return fmean(best) - fmean(last) > (SMALLEST_DIFFERENCE if len(last) >= FEWEST_TAKES else CHANCE_FALL)
+        chance = SMALLEST_DIFFERENCE if len(last) >= FEWEST_TAKES else CHANCE_FALL
+        return fmean(best) - fmean(last) > chance or self.is_better(self.best, self.last)
 
     def is_better(self, step: int, other: int) -> bool:
         return clearly_above(self.merits[step], self.merits[other])

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 from tts_trainer.contract import Situation
 from tts_trainer.errors import DataError
 
-LEAST_SECONDS = 90  # for a new decoder with no teacher. It was understood after 1.9 minutes, and not after 20 s
+LEAST_SECONDS = 90  # with no teacher. A new decoder was understood after 1.9 minutes, and not after 20 s
 LEAST_TAUGHT_SECONDS = 45  # to train on with a teacher, which has not been measured with less
 LEAST_FOREIGN_SECONDS = 8 * 60  # for another language, which has not been measured with much less
 AMPLE_SECONDS = 20 * 60
@@ -41,44 +41,50 @@ class FinetuneChoices:
         return "new_decoder", "the voice lacks networks that the paper's training needs"
 
     def teacher(self, chosen: Chosen) -> Choice:
+        """Also stops a run that has too little speech for the method that it would take, unless it is a trial."""
+        option, reason = self._teacher(chosen)
+        situation, seconds = self.situation, self.situation.corpus_seconds
+        if self.is_new_language and seconds < LEAST_FOREIGN_SECONDS:
+            shortage = (
+                f"The voice is marked as {situation.voice_language}, and the corpus is {situation.corpus_language}. "
+                f"Learning a language has been measured from ten minutes of speech, and this is {seconds / 60:.1f}. "
+                "Record more, or set init_from to a voice of that language, which needs two."
+            )
+        elif seconds < (LEAST_TAUGHT_SECONDS if option == "kokoro" else LEAST_SECONDS):
+            shortage = (
+                f"From {seconds:.0f} s of speech, this voice may not be understood. Record two minutes or more, or "
+                "take recipe=kokoro_finetune, without init_from, which has worked from 20 s."
+            )
+            if option == "none" and seconds >= LEAST_TAUGHT_SECONDS:
+                shortage += f" A teacher would help, but {reason}."
+        else:
+            return option, reason
+        if situation.max_steps >= FEWEST_STEPS:
+            raise DataError(f"{shortage} To try all the same, add choices.teacher={option}.")
+        return option, f"{reason}. {shortage}"
+
+    def _teacher(self, chosen: Chosen) -> Choice:
         situation, seconds = self.situation, self.situation.corpus_seconds
         if situation.is_given("teacher.recipe", "teacher.voice", "data.extra_texts"):
             return "kokoro", "you named a teacher, or texts for one"
         if chosen["objective"] != "new_decoder" or seconds > AMPLE_SECONDS:
-            return "none", "only a new decoder with little speech needs one"
-        too_little = f"{seconds:.0f} s of speech is too little for a new decoder, and the voice may not be understood"
+            return "none", "only a new decoder with little speech takes one"
         if situation.max_steps < FEWEST_STEPS:
-            return "none", f"so few steps are a trial{f'. {too_little}' * (seconds < LEAST_SECONDS)}"
+            return "none", "so few steps are a trial"
         if not situation.takes_plain_text:
-            obstacle = "a teacher gives no phonemes, conditions or further columns"
-        elif not situation.corpus_language.startswith("en"):
-            obstacle = "the teacher's own texts are English, and data.extra_texts gives no others"
-        elif situation.budget < LEAST_BUDGET:
-            obstacle = f"a teacher needs a trainer.budget of {LEAST_BUDGET // 60} minutes or more"
-        elif seconds < LEAST_TAUGHT_SECONDS:
-            obstacle = "it has been measured only from a minute upward, and choices.teacher=kokoro tries it with less"
-        else:
-            return "kokoro", f"it learns from {seconds / 60:.1f} min of speech, and then reads far more"
-        if seconds < LEAST_SECONDS:
-            raise DataError(
-                f"{too_little}. A teacher would help, but {obstacle}. Record two minutes or more, or take "
-                "recipe=kokoro_finetune, without init_from, which has worked from 20 s. To try all the same, add "
-                "choices.teacher=none."
-            )
-        if self.is_new_language and seconds < LEAST_FOREIGN_SECONDS:
-            raise DataError(
-                f"{seconds / 60:.1f} min of speech is too little for this voice to learn {situation.corpus_language}. "
-                "Record ten minutes or more, or set init_from to a voice of that language, which needs two. To try "
-                "all the same, add choices.teacher=none."
-            )
-        return "none", obstacle
+            return "none", "a teacher gives no phonemes, conditions or further columns"
+        if not situation.corpus_language.startswith("en"):
+            return "none", "the teacher's own texts are English, and data.extra_texts gives no others"
+        if situation.budget < LEAST_BUDGET:
+            return "none", f"a teacher needs a trainer.budget of {LEAST_BUDGET // 60} minutes or more"
+        return "kokoro", f"it learns from {seconds / 60:.1f} min of speech, and then reads far more"
 
     def prior(self, chosen: Chosen) -> Choice:
         if chosen["objective"] != "new_decoder":
             return "usual", "the objective decides how it learns"
         if self.is_new_language:
             return "trained", f"the voice must learn {self.situation.corpus_language}"
-        if chosen["teacher"] != "none":
+        if chosen.get("teacher") == "kokoro":
             return "trained", "the teacher reads enough for the text encoder and the flow to learn from"
         return "usual", "the voice reads this language already"
 
@@ -93,7 +99,7 @@ class FinetuneChoices:
         return "full", "the voice lacks its posterior encoder"
 
     def frozen(self, chosen: Chosen) -> Choice:
-        if chosen["prior"] == "trained":
+        if chosen.get("prior") == "trained":
             return "nothing", "the text encoder learns too"
         if chosen["objective"] == "new_decoder":
             return "text", "the new decoder learns from the voice's own prior"
