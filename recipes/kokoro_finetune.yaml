@@ -28,7 +28,6 @@ choices:
       new_language:
         objective:
           phases: {style: 50, adapters: 10, layers: 0, language: 2000}
-          phase_optimizers: {language: {trunk: {lr: 1.5e-4}, text_encoder: {lr: 2.0e-4}}}
     speech:
       usual: {}
       little:

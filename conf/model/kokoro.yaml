@@ -57,7 +57,7 @@ objective:
       decoder_adapters: {lr: 5.0e-4}
       predictor_adapters: {lr: 2.0e-4}
     language:
-      text_encoder: {lr: 1.0e-4}
+      text_encoder: {lr: 2.0e-4}
       plbert: {lr: 2.0e-5}
     discriminators:
       discriminators: {lr: 2.0e-4}
@@ -72,7 +72,8 @@ objective:
   piece_frames: 16  # mel frames, of 12.5 ms
   window_frames: 240  # in place of the pieces, for the discriminators
   recompute: false
-  weights: {mel: 10, timbre: 10, duration: 2, edges: 0.1, pitch: 0.1, energy: 0.5, adversarial: 0.3, feature: 0.6}
+  weights:
+    {mel: 10, timbre: 10, contrast: 10, duration: 2, edges: 0.1, pitch: 0.1, energy: 0.5, adversarial: 0.3, feature: 0.6}
 
 data:
   loudness: -24  # about Kokoro's own

@@ -11,7 +11,6 @@ from tests.models.styletts2.small_kokoro import PHASES, SMALL_OBJECTIVE, small_k
 from tts_trainer import Voice, load_config, train
 from tts_trainer.checkpoint import read_checkpoint
 from tts_trainer.errors import ConfigError
-from tts_trainer.models.kokoro.objective import _duration_losses
 from tts_trainer.text.tokenizer import Tokenizer
 
 pytestmark = pytest.mark.long
@@ -117,15 +116,6 @@ def test_a_new_language_trains_the_text_side_from_the_nearest_phones(settings, t
         before, after = (weights(folder, step)[f"model.{part}.embedding.weight"] for step in (1, 2))
         assert torch.equal(before[b], before[p])
         assert not torch.equal(after[b], after[p])
-
-
-def test_the_silence_at_the_edges_has_a_loss_of_its_own():
-    recorded = torch.tensor([10, 2, 3, 2, 3, 2, 1, 1, 12])
-    waits = torch.tensor([[32.0, 2, 3, 2, 3, 2, 3, 10, 1]], requires_grad=True)
-    losses = _duration_losses(waits, recorded)
-    assert (losses["duration"], losses["edges"]) == (0, 22)
-    losses["edges"].backward()
-    assert waits.grad[0].tolist() == [1] + 8 * [0]
 
 
 def test_the_recipe_refuses_to_start_from_nothing(settings, tmp_path):

@@ -42,6 +42,12 @@ def test_all_of_a_short_text_is_kept_and_none_of_the_carrier(text):
     assert 0.2 <= levels.argmax() / Humming.sample_rate <= 0.3
 
 
+def test_a_teacher_without_a_colon_reads_the_text_alone():
+    voice = Humming()
+    voice.tokenizer = SimpleNamespace(symbols=".")
+    assert np.array_equal(teacher._say(voice, "Help.", CARRIER, None, 0), voice.synthesize("Help.", None, 0, False))
+
+
 @pytest.mark.download
 def test_kokoro_is_heard_to_say_the_word_and_nothing_else():
     voice = Voice.load("onnx-community/Kokoro-82M-v1.0-ONNX/onnx/model.onnx")

@@ -78,7 +78,7 @@ _ABSENT_ARGUMENTS: dict[str, dict[str, Any]] = {  # of our own classes only: a u
     "models.vits.new_decoder.NewDecoderObjective": _VITS_OBJECTIVE,
     "models.vits.direct.DirectObjective": _VITS_OBJECTIVE,
     "models.vits.FinetuneObjective": _VITS_OBJECTIVE,
-    "models.styletts2.KokoroObjective": {"weights": {"edges": 0}},
+    "models.styletts2.KokoroObjective": {"weights": {"contrast": 0, "edges": 0}},
     "models.styletts2.StyleTts2": {"bridged_pitch": False},
     "models.styletts2.StyleDiffusion": {"log_levels": [-3.0, 1.0]},
     "models.styletts2.Denoiser": {"grown": False},

@@ -8,12 +8,14 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
+from torchaudio.functional import create_dct
 
 from tts_trainer.contract import Batch, InputLimits, Losses, Objective, Pass, Phase, ShardContext
 from tts_trainer.errors import ConfigError
@@ -34,6 +36,7 @@ from tts_trainer.precision import full_precision
 FILTER_RATE, EDGE_SECONDS = 16_000, 5000 / 24_000  # as in its training
 MEL_FLOOR = 0.0  # of the compressed mel: about 50 dB below speech. A room's noise is not worth learning
 POOLED_TOKENS = 5  # durations are compared as sums of so many, since the boundaries between them are uncertain
+CEPSTRAL_BANDS = 3, 6, 10, 15, 24  # their edges. Lower cepstra hold the tilt, and higher ones the harmonics
 Terms = dict[str, Tensor]
 
 
@@ -41,6 +44,7 @@ Terms = dict[str, Tensor]
 class KokoroLossWeights:
     mel: float
     timbre: float
+    contrast: float
     duration: float
     edges: float
     pitch: float
@@ -54,6 +58,7 @@ class KokoroObjective(Objective):
 
     model: Kokoro
     common: Tensor  # [2, style_width]: the model's common style when the run began
+    cosines: Tensor  # [bands, cepstra]
 
     def __init__(
         self,
@@ -81,6 +86,7 @@ class KokoroObjective(Objective):
             raise ValueError(f"pieces times piece_frames, and window_frames, must be at least {2 * self.min_frames}")
         self.min_frames = max(self.min_frames, piece_frames)
         self.register_buffer("common", torch.zeros(2, model.predictor.style_width))
+        self.register_buffer("cosines", create_dct(CEPSTRAL_BANDS[-1], mel_loss.bands, "ortho"), persistent=False)
         self._before_step: list[Tensor] = []
         recompute_activations(model, recompute)
         self._phases = schedule(phases, phase_optimizers, [*(p for g in self.parameter_groups().values() for p in g)])
@@ -188,10 +194,12 @@ class KokoroObjective(Objective):
         trunk = model.decoder.trunk(encoded @ path, heard, clip.energy, acoustic)
         fake = mosaic.faded(generator(mosaic.of(trunk), generator.excite(mosaic.of(heard)), acoustic))
         real = mosaic.faded(mosaic.of_wave(clip.wave, model.audio.hop_length))
-        errors = [_floored(mel(fake)) - _floored(mel(real)) for mel in self.mel_loss.mels]
+        mels = [(_floored(mel(fake)), _floored(mel(real))) for mel in self.mel_loss.mels]
+        errors = [ours - theirs for ours, theirs in mels]
         terms = {
             "mel": torch.stack([error.abs().mean() for error in errors]).mean(),
             "timbre": torch.stack([error.mean(2).abs().mean() for error in errors]).mean(),
+            "contrast": (_contrast(mels[0][0], self.cosines) - _contrast(mels[0][1], self.cosines)).abs().sum(),
             **_duration_losses(expected_durations(logits, text.lengths), durations),
             "pitch": F.smooth_l1_loss(pitch, heard),
             "energy": F.smooth_l1_loss(energy, clip.energy),
@@ -219,6 +227,17 @@ class KokoroObjective(Objective):
 def _floored(mel: Tensor) -> Tensor:
     with full_precision(mel.device):
         return F.softplus(mel - MEL_FLOOR, beta=LOG_SPREAD)
+
+
+def _contrast(mel: Tensor, cosines: Tensor) -> Tensor:
+    """Returns how far the envelope of a mel [1, bands, frames] swings about its mean, in each cepstral band.
+
+    An error by frame is least for an average of the likely sounds, whose formants are flat. Matching this keeps them
+    sharp, as global variance does in statistical synthesis (Toda and Tokuda, 2007).
+    """
+    with full_precision(mel.device):
+        power = (cosines.T @ (mel[0] - mel[0].mean(1, keepdim=True))).square() / mel.shape[1]
+        return torch.stack([(power[low:high].sum(0) + 1e-6).sqrt().mean() for low, high in pairwise(CEPSTRAL_BANDS)])
 
 
 def _duration_losses(predicted: Tensor, durations: Tensor) -> Terms:

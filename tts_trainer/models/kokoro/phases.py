@@ -8,6 +8,7 @@ from torch import nn
 from tts_trainer.contract import Phase, Situation
 from tts_trainer.models.kokoro.model import Kokoro, style_layers
 from tts_trainer.models.styletts2.phases import PartSettings, require_known
+from tts_trainer.text.languages import code_of
 
 ADAPTERS = ("speaker_styles", "decoder_adapters", "predictor_adapters")
 LAYERS = (*ADAPTERS, "trunk", "predictor")
@@ -21,7 +22,8 @@ TRAINS = {  # in the order in which they run
     "discriminators": ("discriminators",),
     "everything": (*LAYERS, "wave_generator", "text_encoder", "plbert", "discriminators"),
 }
-LITTLE_SECONDS = 60
+LANGUAGES = ("en", "es", "fr", "hi", "it", "ja", "pt", "cmn", "zh")  # of the published model
+LITTLE_SECONDS, LEAST_FOREIGN_SECONDS = 60, 8 * 60
 
 
 class KokoroChoices:
@@ -37,7 +39,12 @@ class KokoroChoices:
         return "layers", "the measured fine-tunes end there"
 
     def text(self, _: Mapping[str, str]) -> tuple[str, str]:
-        return "frozen", "`new_language`, which trains the text side too, gained likeness and lost naturalness"
+        situation = self.situation
+        if code_of(situation.corpus_language) in (*LANGUAGES, code_of(situation.voice_language)):
+            return "frozen", "the voice reads this language already"
+        if situation.corpus_seconds < LEAST_FOREIGN_SECONDS:
+            return "frozen", f"learning {situation.corpus_language} has not been measured with so little speech"
+        return "new_language", f"the voice must learn {situation.corpus_language}"
 
     def speech(self, chosen: Mapping[str, str]) -> tuple[str, str]:
         seconds = self.situation.corpus_seconds

@@ -26,6 +26,7 @@ class MelLoss(nn.Module):
 
     def __init__(self, audio: AudioSettings, resolutions: Sequence[Sequence[int]], bands: int) -> None:
         super().__init__()
+        self.bands = bands
         self.mels = nn.ModuleList(CompressedMel(Stft(*sizes), bands, audio.sample_rate) for sizes in resolutions)
 
     def forward(self, fake: Tensor, real: Tensor) -> Tensor:
