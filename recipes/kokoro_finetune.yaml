@@ -28,6 +28,7 @@ choices:
       new_language:
         objective:
           phases: {style: 50, adapters: 10, layers: 0, language: 2000}
+          weights: {contrast: 10}
     speech:
       usual: {}
       little:

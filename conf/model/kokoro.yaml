@@ -73,7 +73,7 @@ objective:
   window_frames: 240  # in place of the pieces, for the discriminators
   recompute: false
   weights:
-    {mel: 10, timbre: 10, contrast: 10, duration: 2, edges: 0.1, pitch: 0.1, energy: 0.5, adversarial: 0.3, feature: 0.6}
+    {mel: 10, timbre: 10, contrast: 0, duration: 2, edges: 0.1, pitch: 0.1, energy: 0.5, adversarial: 0.3, feature: 0.6}
 
 data:
   loudness: -24  # about Kokoro's own

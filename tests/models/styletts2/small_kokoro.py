@@ -25,6 +25,7 @@ SMALL_OBJECTIVE = [
     "objective.phases={" + ",".join(f"{name}:2" for name in PHASES) + "}",
     "objective.mel_loss={resolutions:[[128,64,128]],bands:16}",
     "objective.discriminators={periods:[2],period_channels:[2,2],resolutions:[[64,64,64]],resolution_channels:2}",
+    "objective.weights.contrast=10",
 ]
 
 

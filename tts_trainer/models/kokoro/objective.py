@@ -199,11 +199,12 @@ class KokoroObjective(Objective):
         terms = {
             "mel": torch.stack([error.abs().mean() for error in errors]).mean(),
             "timbre": torch.stack([error.mean(2).abs().mean() for error in errors]).mean(),
-            "contrast": (_contrast(mels[0][0], self.cosines) - _contrast(mels[0][1], self.cosines)).abs().sum(),
             **_duration_losses(expected_durations(logits, text.lengths), durations),
             "pitch": F.smooth_l1_loss(pitch, heard),
             "energy": F.smooth_l1_loss(energy, clip.energy),
         }
+        if self.weights.contrast:
+            terms["contrast"] = (_contrast(mels[0][0], self.cosines) - _contrast(mels[0][1], self.cosines)).abs().sum()
         return terms, fake, real
 
     def _style(self, clip: Clip) -> Tensor:
